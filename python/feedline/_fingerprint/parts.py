@@ -31,7 +31,7 @@ _BOOKKEEPING = frozenset({
     "__doc__", "__module__", "__qualname__", "__firstlineno__", "__dict__", "__weakref__", "__slotnames__",
     "__annotations_cache__", "_abc_impl", "_clear_cache", "_method_cache", "_value2member_map_", "_inverted_",
     "__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__",
-    "__pydantic_parent_namespace__", "__pydantic_setattr_handlers__",
+    "__pydantic_parent_namespace__", "__pydantic_setattr_handlers__", "__classdictcell__",
 })  # fmt: skip
 
 
