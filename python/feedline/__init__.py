@@ -1,0 +1,44 @@
+"""feedline: a fast, exactly resumable data loader for machine learning."""
+
+import atexit
+import os
+import warnings
+
+from . import _core, ops
+from ._base import AUTOTUNE, INFINITE, UNKNOWN
+from ._core import Iterator
+from ._dataset import BatchDataset, CacheDataset, Dataset, RepeatDataset, ShardDataset, ThreadPoolDataset
+from ._errors import CacheError, DataError, FeedlineError, StateError
+from ._pool import ThreadPool
+from ._spec import Spec
+
+__version__: str = _core.VERSION
+__all__ = [
+    "AUTOTUNE",
+    "INFINITE",
+    "UNKNOWN",
+    "BatchDataset",
+    "CacheDataset",
+    "CacheError",
+    "DataError",
+    "Dataset",
+    "FeedlineError",
+    "Iterator",
+    "RepeatDataset",
+    "ShardDataset",
+    "Spec",
+    "StateError",
+    "ThreadPool",
+    "ThreadPoolDataset",
+    "ops",
+]
+
+atexit.register(_core.shut_down)
+os.register_at_fork(after_in_child=_core.after_fork)
+
+if _core.DEBUG_BUILD:
+    warnings.warn(
+        "this is a debug build of feedline, which is many times slower. Build it with --release.",
+        RuntimeWarning,
+        stacklevel=2,
+    )

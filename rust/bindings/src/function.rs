@@ -1,0 +1,276 @@
+//! The user's functions, generators and padding arguments, behind the core's traits.
+
+use std::any::Any;
+use std::path::Path;
+use std::sync::Arc;
+
+use feedline_core::data::stack::Padding;
+use feedline_core::data::{Collector, Rows, Schema};
+use feedline_core::ops::{Answer, Elements, Function, Generator, Padder, PaddingSource};
+use feedline_core::order::hash;
+use feedline_core::plan::Dataset;
+use feedline_core::{Result, error};
+use numpy::PyUntypedArray;
+use pyo3::exceptions::{PyStopIteration, PyTypeError};
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple, PyWeakrefReference};
+
+use crate::dataset::Node;
+use crate::errors::captured;
+use crate::incoming::Receiver;
+use crate::interpreter::{asking, attached, call, may_go_on};
+use crate::outgoing::Template;
+use crate::specs;
+
+/// A `feedline._functions.UserFunction`. The Python dataset owns it and we refer to it weakly, so that
+/// the garbage collector sees a cycle through a bound method.
+pub struct Callback {
+    holder: Py<PyWeakrefReference>,
+    name: String,
+    /// Whether its argument is an index, and so a Python int.
+    indexes: bool,
+}
+
+impl Callback {
+    pub fn of(holder: &Bound<PyAny>) -> PyResult<Arc<Self>> {
+        let (name, indexes) = (holder.getattr("name")?.extract()?, holder.getattr("indexes")?.extract()?);
+        Ok(Arc::new(Self { holder: PyWeakrefReference::new(holder)?.unbind(), name, indexes }))
+    }
+
+    fn attribute<'py>(&self, py: Python<'py>, name: &str) -> Result<Bound<'py, PyAny>> {
+        let holder =
+            self.holder.bind(py).upgrade().ok_or_else(|| error!(Cancelled, "the dataset was dropped"))?;
+        holder.getattr(name).map_err(|error| captured(py, error))
+    }
+
+    /// Calls the function on each row, and hands each result, or the error in its place, to `receive`.
+    fn call_each<'py>(
+        &self,
+        py: Python<'py>,
+        rows: Deliverable,
+        seeds: Option<&[u64]>,
+        mut receive: impl FnMut(Result<Bound<'py, PyAny>>) -> Result<()>,
+    ) -> Result<()> {
+        let (function, fatal) = (self.attribute(py, "function")?, |error| captured(py, error).fatal());
+        let Deliverable { len, nest, mut parcels } = rows;
+        let (mut template, mut random) = (Template::new(py, &nest, &parcels).map_err(fatal)?, None);
+        for row in 0..len {
+            may_go_on()?;
+            let args = match self.indexes {
+                true => {
+                    PyTuple::new(py, [parcels[0].show().integer(feedline_core::data::DType::INT64) as i64])
+                }
+                false => template.build(py, &mut parcels).and_then(|element| match template.is_tuple() {
+                    true => Ok(element.cast_into::<PyTuple>()?),
+                    false => PyTuple::new(py, [element]),
+                }),
+            };
+            let keywords = seeds
+                .map(|seeds| Random::keywords(py, &mut random, seeds[row]))
+                .transpose()
+                .map_err(fatal)?;
+            match call(&function, &args.map_err(fatal)?, keywords.as_ref()) {
+                Ok(result) => receive(Ok(result))?,
+                Err(error) => receive(Err(captured(py, error).in_order()?))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Rows that were copied for their receiver before the GIL was taken.
+struct Deliverable {
+    len: usize,
+    nest: Arc<feedline_core::data::Nest>,
+    parcels: Vec<feedline_core::data::Parcel>,
+}
+
+impl Deliverable {
+    fn of(rows: Rows) -> Result<Self> {
+        Ok(Self {
+            len: rows.len(),
+            nest: rows.nest().expect("the rows are good").clone(),
+            parcels: rows.into_parcels()?,
+        })
+    }
+}
+
+/// One `numpy.random.Generator`, seeded anew for each element: making one costs more than most functions.
+struct Random<'py> {
+    generator: Bound<'py, PyAny>,
+    state: Bound<'py, PyUntypedArray>,
+    references: isize,
+}
+
+impl<'py> Random<'py> {
+    fn keywords(py: Python<'py>, current: &mut Option<Self>, seed: u64) -> PyResult<Bound<'py, PyDict>> {
+        // A generator that the function has kept stays as it is.
+        current.take_if(|random| crate::arrays::reference_count(&random.generator) > random.references);
+        if current.is_none() {
+            let (generator, state) = py.import("feedline._random")?.call_method0("reseedable")?.extract()?;
+            *current =
+                Some(Self { references: crate::arrays::reference_count(&generator), generator, state });
+        }
+        let (random, keywords) = (current.as_ref().expect("there is one now"), PyDict::new(py));
+        crate::arrays::write_words(
+            &random.state,
+            &[hash::mix(seed, 0), hash::mix(seed, 1), hash::mix(seed, 2), 1, 0],
+        );
+        keywords.set_item(pyo3::intern!(py, "rng"), &random.generator).map(|()| keywords)
+    }
+}
+
+fn read_answer(result: &Bound<PyAny>, answer: Answer) -> PyResult<i64> {
+    let wrong = |wanted| PyTypeError::new_err(format!("the function must return {wanted}, not {result:?}."));
+    match answer {
+        Answer::Integer => result.extract().map_err(|_| wrong("an integer")),
+        Answer::Truth if result.is_instance_of::<PyTuple>() || result.is_instance_of::<PyDict>() => {
+            Err(wrong("a bool"))
+        }
+        Answer::Truth => result.is_truthy().map(i64::from),
+    }
+}
+
+impl Function for Callback {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn fingerprint(&self, cache_directory: &Path) -> Result<String> {
+        let method = attached(|py| self.attribute(py, "fingerprint").map(Bound::unbind))?;
+        asking(|py| method.into_bound(py).call1((cache_directory.as_os_str(),))?.extract())
+    }
+
+    fn map(&self, rows: Rows, seeds: Option<&[u64]>, out: &mut Collector) -> Result<()> {
+        let rows = Deliverable::of(rows)?;
+        attached(|py| {
+            let mut receiver = Receiver::default();
+            self.call_each(py, rows, seeds, |result| match result {
+                Ok(element) => receiver.receive(&element, out),
+                Err(error) => {
+                    out.fail(error);
+                    Ok(())
+                }
+            })
+        })
+    }
+
+    fn ask(&self, rows: Rows, answer: Answer) -> Result<Vec<Result<i64>>> {
+        let (mut answers, rows) = (Vec::with_capacity(rows.len()), Deliverable::of(rows)?);
+        attached(|py| {
+            self.call_each(py, rows, None, |result| {
+                answers
+                    .push(result.and_then(|result| {
+                        read_answer(&result, answer).map_err(|error| captured(py, error))
+                    }));
+                Ok(())
+            })
+        })?;
+        Ok(answers)
+    }
+
+    fn dataset(&self, row: Rows) -> Result<(Dataset, Box<dyn Any + Send>)> {
+        let (row, mut made) = (Deliverable::of(row)?, None);
+        attached(|py| {
+            self.call_each(py, row, None, |result| {
+                let result = result?;
+                let node = result
+                    .getattr(pyo3::intern!(py, "_node"))
+                    .ok()
+                    .and_then(|node| node.cast_into::<Node>().ok());
+                let node = node.ok_or_else(|| {
+                    error!(Type, "the function must return a Dataset, not {}.", result.get_type())
+                })?;
+                made = Some((node.get().dataset.clone(), Box::new(result.unbind()) as Box<dyn Any + Send>));
+                Ok(())
+            })
+        })?;
+        Ok(made.expect("there was one row"))
+    }
+}
+
+impl Generator for Callback {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn start(&self) -> Result<Box<dyn Elements>> {
+        attached(|py| {
+            let made = call(&self.attribute(py, "function")?, &PyTuple::empty(py), None);
+            let next = made
+                .and_then(|made| made.try_iter()?.getattr("__next__"))
+                .map_err(|error| captured(py, error))?;
+            Ok(Box::new(Running { next: Some(next.unbind()) }) as Box<dyn Elements>)
+        })
+    }
+}
+
+struct Running {
+    /// Absent once it has ended.
+    next: Option<Py<PyAny>>,
+}
+
+impl Elements for Running {
+    fn pull(&mut self, count: usize, out: &mut Collector) -> Result<()> {
+        attached(|py| {
+            let Some(next) = self.next.as_ref().map(|next| next.bind(py).clone()) else { return Ok(()) };
+            let (mut receiver, no_args) = (Receiver::default(), PyTuple::empty(py));
+            for _ in 0..count {
+                may_go_on()?;
+                match call(&next, &no_args, None) {
+                    Ok(element) => receiver.receive(&element, out)?,
+                    Err(error) if error.is_instance_of::<PyStopIteration>(py) => {
+                        self.next = None;
+                        break;
+                    }
+                    Err(error) => return Err(captured(py, error)),
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Running {
+    /// Lets a generator that was left midway close its files now, rather than at some later call.
+    fn drop(&mut self) {
+        if let Some(next) = self.next.take() {
+            let _ = attached(|py| {
+                next.drop_ref(py);
+                Ok(())
+            });
+        }
+    }
+}
+
+/// A `feedline._padding.PaddingArguments`.
+struct PaddingArguments {
+    object: Py<PyAny>,
+    text: String,
+}
+
+pub fn padder(arguments: Option<&Bound<PyAny>>) -> PyResult<Padder> {
+    let source = |object: &Bound<PyAny>| {
+        let source = PaddingArguments { text: object.str()?.to_string(), object: object.clone().unbind() };
+        PyResult::Ok(Arc::new(source) as Arc<dyn PaddingSource>)
+    };
+    Ok(Padder::new(arguments.map(source).transpose()?))
+}
+
+impl PaddingSource for PaddingArguments {
+    fn describe(&self) -> String {
+        self.text.clone()
+    }
+
+    fn resolve(&self, schema: &Schema) -> Result<Vec<Padding>> {
+        asking(|py| {
+            let numbered = specs::build_nest(py, schema, |number, spec| {
+                pyo3::types::PyList::new(py, [number.into_pyobject(py)?.into_any(), spec])
+                    .map(Bound::into_any)
+            })?;
+            let rules: Vec<(Vec<Option<usize>>, Vec<u8>)> =
+                self.object.bind(py).call_method1("resolve", (numbered,))?.extract()?;
+            Ok(rules.into_iter().map(|(shape, value)| Padding { shape, value }).collect())
+        })
+    }
+}

@@ -1,0 +1,13 @@
+//! Running work on other threads, in order, so that it can be interrupted and cancelled.
+
+mod job;
+mod pace;
+mod pool;
+mod ring;
+mod share;
+
+pub(crate) use job::{TICK, is_native_only, native_only, waiting};
+pub use job::{cancelled, check, excuse, idle, sleep, timed};
+pub use pace::Pace;
+pub use pool::{Pool, usable_cores};
+pub use ring::Ring;

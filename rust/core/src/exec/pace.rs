@@ -1,0 +1,76 @@
+//! How many elements to make in one go, and how many such tasks to have under way.
+
+use std::time::Duration;
+
+/// A task's output should still be in the processor's cache when it is read.
+const TASK_BYTES: usize = 1 << 20;
+const AHEAD_BYTES: usize = 16 << 20;
+const MOST_TASKS: usize = 1024;
+
+#[derive(Clone)]
+pub struct Pace {
+    target: Duration,
+    most: usize,
+    task_bytes: usize,
+    rows: usize,
+    row_bytes: usize,
+    row_time: Duration,
+    settled: bool,
+}
+
+impl Pace {
+    /// Starts at one element. Python gets longer tasks, to take the GIL less often, but fewer elements,
+    /// since a function can turn slow without warning.
+    pub fn new(python: bool) -> Self {
+        let (micros, most) = if python { (2000, 512) } else { (200, 4096) };
+        let target = Duration::from_micros(micros);
+        Self {
+            target,
+            most,
+            task_bytes: TASK_BYTES,
+            rows: 1,
+            row_bytes: 0,
+            row_time: Duration::ZERO,
+            settled: false,
+        }
+    }
+
+    /// For work whose results nobody waits for one by one.
+    pub fn bulk() -> Self {
+        Self { target: Duration::from_millis(20), most: 1 << 16, task_bytes: 2 << 20, ..Self::new(false) }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// Whether tasks have stopped growing by leaps, and so are worth another thread's attention.
+    pub fn is_settled(&self) -> bool {
+        self.settled
+    }
+
+    /// Whether a task takes so long that the consumer should not be caught in the middle of one.
+    pub fn is_slow(&self) -> bool {
+        self.row_time > Duration::from_millis(2)
+    }
+
+    pub fn observe(&mut self, rows: usize, time: Duration, bytes: usize) {
+        if rows == 0 {
+            return;
+        }
+        self.row_bytes = bytes / rows;
+        self.row_time = time / rows as u32;
+        let by_time = self.target.as_nanos() as usize * rows / (time.as_nanos() as usize).max(1);
+        let ideal = by_time.min(self.task_bytes / self.row_bytes.max(1)).clamp(1, self.most);
+        self.settled |= ideal <= 8 * rows;
+        self.rows = ideal.min(8 * rows.max(self.rows / 8));
+    }
+
+    /// How many tasks to have under way for `width` threads, with at least `elements` made ahead.
+    pub fn depth(&self, width: usize, elements: usize) -> usize {
+        let affordable = AHEAD_BYTES / (self.rows * self.row_bytes).max(1);
+        // Huge batches are copied by all threads at once, so a few of them keep the pool busy.
+        let least = if self.row_bytes > AHEAD_BYTES && !self.is_slow() { 2 } else { width + 1 };
+        affordable.clamp(least, 4 * width).max(elements.div_ceil(self.rows)).min(MOST_TASKS.max(least))
+    }
+}

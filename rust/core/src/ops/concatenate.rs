@@ -1,0 +1,182 @@
+//! `concatenate`, and what it shares with the other operators whose inputs take turns.
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+use crate::Result;
+use crate::data::{Rows, Schema};
+use crate::order::{Keys, Pass};
+use crate::plan::{
+    Chunk, Cursor, Dataset, Effort, Indexed, Length, Mark, Node, Op, Options, Restart, Site, Stream, Traits,
+};
+
+pub fn concatenate(first: Dataset, second: Dataset, options: Options) -> Result<Dataset> {
+    // A loop that appends dataset after dataset makes one wide node, not a deep chain.
+    let plain = first.op_as::<Concatenate>().is_some() && first.options().name.is_none();
+    let mut inputs = if plain { first.inputs().to_vec() } else { vec![first] };
+    inputs.push(second);
+    Node::new(Concatenate { alike: Alike::default() }, inputs, options)
+}
+
+/// What is true of the elements of all `inputs`. Fails if they are of different kinds.
+pub(super) fn common_schema(inputs: &[Dataset], effort: Effort) -> Result<Option<Schema>> {
+    let (mut common, mut complete) = (None::<Schema>, true);
+    for input in inputs {
+        let Some(schema) = input.schema(effort)? else {
+            complete = false;
+            continue;
+        };
+        let so_far = common.as_ref().unwrap_or(&schema);
+        common = Some(so_far.either(&schema).ok_or_else(|| {
+            error!(Type, "the datasets' elements differ: {so_far} and {schema}. Map them to the same nest, dtypes and ranks.")
+        })?);
+    }
+    Ok(common.filter(|_| complete))
+}
+
+/// Holds all rows to the nest, dtypes and ranks of the first, for inputs that could not be checked in advance.
+#[derive(Clone, Default)]
+pub(super) struct Alike(Arc<OnceLock<Schema>>);
+
+impl Alike {
+    pub fn first(&self) -> &OnceLock<Schema> {
+        &self.0
+    }
+
+    pub fn check(&self, rows: Rows) -> Result<Rows> {
+        let Some(outline) = rows.outline() else { return Ok(rows) };
+        let _ = self.0.set(outline.clone());
+        match self.0.get().filter(|first| **first != outline) {
+            Some(first) => fail!(
+                Data,
+                "elements like {first} are followed by {outline}. Map them to the same nest, dtypes and ranks."
+            ),
+            None => Ok(rows),
+        }
+    }
+}
+
+/// An indexed operator each of whose rows is a row of one of its inputs.
+pub(super) struct Routed<F> {
+    inputs: Vec<Arc<dyn Indexed>>,
+    alike: Alike,
+    /// For each key, an input and a position in it.
+    route: F,
+}
+
+impl<F: Fn(&Keys) -> Vec<(u32, u64)> + Send + Sync + 'static> Routed<F> {
+    pub fn of(inputs: &[Site], alike: &Alike, route: F) -> Result<Arc<dyn Indexed>> {
+        let inputs = inputs.iter().map(Site::indexed).collect::<Result<_>>()?;
+        Ok(Arc::new(Self { inputs, alike: alike.clone(), route }))
+    }
+
+    /// What to ask of which input, and where each row will be among the answers.
+    fn requests(&self, keys: &Keys) -> (Vec<(u32, Keys)>, Vec<(u32, u32)>) {
+        let (mut requests, mut numbers) = (Vec::new(), FxHashMap::default());
+        let pick = |((pass, _), (input, position))| {
+            let number = *numbers.entry(input).or_insert_with(|| {
+                requests.push((input, Keys::default()));
+                requests.len() - 1
+            });
+            let (_, request): &mut (u32, Keys) = &mut requests[number];
+            request.extend(pass, [position]);
+            (number as u32, request.len() as u32 - 1)
+        };
+        let picks = keys.iter().zip((self.route)(keys)).map(pick).collect();
+        (requests, picks)
+    }
+}
+
+impl<F: Fn(&Keys) -> Vec<(u32, u64)> + Send + Sync + 'static> Indexed for Routed<F> {
+    fn gather(&self, keys: Keys) -> Result<Rows> {
+        let (requests, picks) = self.requests(&keys);
+        let gather =
+            |(input, request): (u32, Keys)| self.alike.check(self.inputs[input as usize].gather(request)?);
+        let mut parts: Vec<_> = requests.into_iter().map(gather).collect::<Result<_>>()?;
+        if parts.len() == 1 {
+            Ok(parts.remove(0))
+        } else {
+            Rows::assemble(&parts.iter().collect::<Vec<_>>(), &picks)
+        }
+    }
+
+    fn announce(&self, keys: Keys) -> Result<()> {
+        self.requests(&keys)
+            .0
+            .into_iter()
+            .try_for_each(|(input, request)| self.inputs[input as usize].announce(request))
+    }
+}
+
+struct Concatenate {
+    alike: Alike,
+}
+
+impl Op for Concatenate {
+    fn kind(&self) -> &'static str {
+        "concatenate"
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { divisible: true, ..Traits::default() }
+    }
+
+    fn length(&self, node: &Node, effort: Effort) -> Result<Length> {
+        node.inputs().iter().try_fold(Length::Finite(0), |total, input| {
+            Ok(match (total, input.length(effort)?) {
+                (Length::Finite(a), Length::Finite(b)) => Length::Finite(a.saturating_add(b)),
+                (Length::Infinite, _) | (_, Length::Infinite) => Length::Infinite,
+                _ => Length::Unknown,
+            })
+        })
+    }
+
+    fn schema(&self, node: &Node, effort: Effort) -> Result<Option<Schema>> {
+        common_schema(node.inputs(), effort)
+    }
+
+    fn indexed(&self, site: &Site) -> Result<Arc<dyn Indexed>> {
+        let (inputs, mut starts) = (site.inputs(), vec![0u64]);
+        for input in &inputs[..inputs.len() - 1] {
+            starts.push(starts[starts.len() - 1].saturating_add(input.length()?.unwrap_or(u64::MAX)));
+        }
+        Routed::of(&inputs, &self.alike, move |keys| {
+            let route = |&position: &u64| {
+                let input = starts.partition_point(|start| *start <= position) - 1;
+                (input as u32, position - starts[input])
+            };
+            keys.positions.iter().map(route).collect()
+        })
+    }
+
+    fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
+        let (inputs, number) = (site.inputs(), Restart::number(from, 0)? as usize);
+        let current =
+            inputs.get(number).ok_or_else(Restart::malformed)?.open(pass, &Restart::input(from, 0)?)?;
+        Ok(Box::new(InTurn { inputs, pass, number, current, alike: self.alike.clone() }))
+    }
+}
+
+struct InTurn {
+    inputs: Vec<Site>,
+    pass: Pass,
+    number: usize,
+    current: Cursor,
+    alike: Alike,
+}
+
+impl Stream for InTurn {
+    fn next(&mut self, want: usize) -> Chunk {
+        if let Some(rows) = self.current.next(want)? {
+            return self.alike.check(rows).map(Some);
+        }
+        let Some(following) = self.inputs.get(self.number + 1) else { return Ok(None) };
+        (self.current, self.number) = (following.open(self.pass, &Mark::default())?, self.number + 1);
+        Ok(Some(Rows::default()))
+    }
+
+    fn restart(&self, position: u64) -> Option<Arc<Restart>> {
+        Restart::new(position, [self.number as u64], [self.current.mark()])
+    }
+}

@@ -1,0 +1,327 @@
+//! `map`, `random_map` and `from_sequence`, with a function of the user's.
+
+use std::path::Path;
+use std::sync::{Arc, Condvar, Mutex, OnceLock};
+use std::time::Duration;
+
+use super::{AUTOTUNE, Function};
+use crate::Result;
+use crate::data::{Collector, DType, Key, Placement, Rows, Schema};
+use crate::exec::{self, Pace, Pool, Ring};
+use crate::order::{Keys, Pass, hash};
+use crate::plan::{
+    Chunk, Cursor, Dataset, Effort, Env, Indexed, Lane, Mark, Meter, Node, Op, Options, Randomness, Restart,
+    Seed, Site, Stream, Traits, Transform,
+};
+use crate::process::{lock, wait};
+
+#[derive(Clone, Default)]
+pub struct MapOptions {
+    pub num_parallel_calls: Option<i64>,
+    pub field: Option<Key>,
+    /// With a seed, the function also gets a random generator.
+    pub seed: Option<u64>,
+}
+
+pub fn map(
+    input: Dataset,
+    function: Arc<dyn Function>,
+    how: MapOptions,
+    options: Options,
+) -> Result<Dataset> {
+    Map::dataset(if how.seed.is_some() { "random_map" } else { "map" }, input, function, how, options)
+}
+
+/// `get_item` is called with each index below `length`.
+pub fn from_sequence(
+    length: i64,
+    get_item: Arc<dyn Function>,
+    how: MapOptions,
+    options: Options,
+) -> Result<Dataset> {
+    let indices = super::range(0, length, 1, DType::INT64, Options::default())?;
+    Map::dataset("from_sequence", indices, get_item, how, options)
+}
+
+pub(super) fn thread_count(num_parallel_calls: Option<i64>) -> Result<Option<usize>> {
+    match num_parallel_calls {
+        None => Ok(None),
+        Some(AUTOTUNE) => exec::usable_cores().map(Some),
+        Some(count) => {
+            let pool = Pool::new(count, "").map_err(|error| error!(Value, "num_parallel_calls: {error}"))?;
+            Ok(Some(pool.size()))
+        }
+    }
+}
+
+struct Map {
+    kind: &'static str,
+    function: Arc<dyn Function>,
+    threads: Option<usize>,
+    field: Option<Key>,
+    seed: Option<u64>,
+    /// Of what the function returns.
+    result: Arc<OnceLock<Schema>>,
+    declared: bool,
+}
+
+impl Map {
+    fn dataset(
+        kind: &'static str,
+        input: Dataset,
+        function: Arc<dyn Function>,
+        how: MapOptions,
+        mut options: Options,
+    ) -> Result<Dataset> {
+        // With a field, element_spec= may describe the whole element or just the function's result.
+        let declared = match (&how.field, &options.expected) {
+            (Some(field), Some(whole)) if whole.nest.field(field).is_ok() => Some(whole.field(field)?),
+            _ => options.expected.take(),
+        };
+        let map = Self {
+            kind,
+            function,
+            threads: thread_count(how.num_parallel_calls)?,
+            field: how.field,
+            seed: how.seed,
+            declared: declared.is_some(),
+            result: Arc::new(declared.map_or_else(OnceLock::new, OnceLock::from)),
+        };
+        Node::new(map, vec![input], options)
+    }
+
+    /// The threads that the function runs on, if it does not run where it is called.
+    fn pool(&self, site: &Site) -> Option<Pool> {
+        site.env.pool.clone().or_else(|| Some(site.private_pool(self.threads?))).filter(|_| !site.env.inline)
+    }
+
+    fn caller(&self, site: &Site) -> Result<Arc<Caller>> {
+        let pool = self.pool(site);
+        let limit = self.threads.filter(|threads| pool.as_ref().is_some_and(|pool| pool.size() > *threads));
+        Ok(Arc::new(Caller {
+            function: self.function.clone(),
+            field: self.field.clone(),
+            seed: self.seed.map(|seed| site.step_seed(seed)).transpose()?,
+            result: self.result.clone(),
+            placement: site.env.placement,
+            label: site.node.label().clone(),
+            meter: site.env.run.meter(&site.node),
+            turnstile: limit.map(|limit| (Mutex::new(limit), Condvar::new())),
+            pool,
+        }))
+    }
+}
+
+impl Op for Map {
+    fn kind(&self) -> &'static str {
+        self.kind
+    }
+
+    fn traits(&self) -> Traits {
+        Traits {
+            python: true,
+            heavy: self.threads.is_some(),
+            keeps_steps: true,
+            divisible: true,
+            draws: self.seed.is_some().into(),
+            randomness: if self.seed.is_some() { Randomness::PerPass } else { Randomness::None },
+            ..Traits::default()
+        }
+    }
+
+    fn arguments(&self) -> String {
+        let field = self.field.iter().map(|field| format!("field={field}"));
+        field.chain(self.seed.map(|seed| format!("seed={seed}"))).collect::<Vec<_>>().join(", ")
+    }
+
+    fn remarks(&self, _node: &Node) -> String {
+        let threads = self.threads.map(|threads| format!(" on {threads} threads")).unwrap_or_default();
+        format!("calls {}{threads}", self.function.name())
+    }
+
+    fn contents(&self, cache_directory: &Path) -> Result<String> {
+        let declared = self.result.get().filter(|_| self.declared).map(ToString::to_string);
+        Ok(self.function.fingerprint(cache_directory)? + &declared.unwrap_or_default())
+    }
+
+    fn schema(&self, node: &Node, effort: Effort) -> Result<Option<Schema>> {
+        let Some(field) = &self.field else { return Site::learnt_schema(node, effort, &self.result) };
+        let checked = |input: Schema| input.field(field).map(|_| input);
+        node.input().schema(Effort::Known)?.map(checked).transpose()?;
+        let Some(result) = Site::learnt_schema(node, effort, &self.result)? else { return Ok(None) };
+        node.input().schema(effort)?.map(|input| input.with_field(field, result)).transpose()
+    }
+
+    fn environment(&self, env: &mut Env) {
+        env.placement = Placement::Apart;
+    }
+
+    fn lane(&self, site: &Site, inputs: Lane) -> Lane {
+        match self.pool(site) {
+            Some(pool) => Lane { pool: Some(pool), ..inputs },
+            None => Lane { bound: true, ..inputs },
+        }
+    }
+
+    fn indexed(&self, site: &Site) -> Result<Arc<dyn Indexed>> {
+        let caller = self.caller(site)?;
+        Ok(Transform::indexed(site.input().indexed()?, move |rows, keys| caller.spread(rows, keys)))
+    }
+
+    fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
+        let (caller, input) = (self.caller(site)?, site.open_aligned_input(pass, from)?);
+        Ok(match caller.pool.clone() {
+            Some(pool) => Box::new(Overlapped::new(caller, &pool, input, pass)),
+            None => Transform::stream(input, pass, move |rows, keys| caller.call(rows, keys)),
+        })
+    }
+}
+
+struct Caller {
+    function: Arc<dyn Function>,
+    field: Option<Key>,
+    seed: Option<Seed>,
+    result: Arc<OnceLock<Schema>>,
+    placement: Placement,
+    label: Arc<str>,
+    meter: Option<Arc<Meter>>,
+    pool: Option<Pool>,
+    /// How many more calls may start, where `num_parallel_calls` allows fewer than the pool has threads.
+    turnstile: Option<(Mutex<usize>, Condvar)>,
+}
+
+impl Caller {
+    /// Maps the rows on this thread.
+    fn call(&self, rows: Rows, keys: &Keys) -> Result<Rows> {
+        let seeds = self.seed.map(|seed| {
+            let all: Vec<_> =
+                keys.iter().map(|(pass, position)| hash::mix(seed.of(pass), position)).collect();
+            rows.good_rows().map(|row| all[row]).collect::<Vec<_>>()
+        });
+        let (good, faults) = rows.split_faults();
+        let apply = |rows: Rows| {
+            let mut out = Collector::new(&self.result, rows.len(), self.placement);
+            self.in_turn(|| self.function.map(rows, seeds.as_deref(), &mut out))?;
+            Ok(out.finish())
+        };
+        let mapped = match &self.field {
+            _ if good.is_empty() => good,
+            Some(field) => good.change_field(field, apply)?,
+            None => apply(good)?,
+        };
+        Ok(mapped.with_faults(faults).blame(&self.label, |row| keys.positions[row]))
+    }
+
+    fn in_turn(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        let Some((free, freed)) = &self.turnstile else { return work() };
+        let mut guard = lock(free);
+        while *guard == 0 {
+            exec::cancelled()?;
+            guard = exec::waiting(|| wait(freed, guard, exec::TICK));
+        }
+        *guard -= 1;
+        drop(guard);
+        let result = crate::error::catching(work);
+        *lock(free) += 1;
+        freed.notify_one();
+        result
+    }
+
+    fn job(self: &Arc<Self>, rows: Rows, keys: Keys) -> impl FnOnce() -> Result<Rows> + use<> {
+        let caller = self.clone();
+        move || match &caller.meter {
+            Some(meter) => meter.measure(|| caller.call(rows, &keys)),
+            None => caller.call(rows, &keys),
+        }
+    }
+
+    /// Maps the rows on the pool, if there is one.
+    fn spread(self: &Arc<Self>, rows: Rows, keys: &Keys) -> Result<Rows> {
+        let alone = |pool: &&Pool| pool.is_current() && (pool.size() == 1 || rows.len() == 1);
+        let Some(pool) = self.pool.as_ref().filter(|pool| !alone(pool)) else { return self.call(rows, keys) };
+        let job = |part: std::ops::Range<usize>| self.job(rows.slice(part.clone()), keys.slice(part));
+        let mut parts = Vec::new();
+        // The schema comes from the first result, so no other may race it.
+        while self.result.get().is_none() && parts.len() < rows.len() {
+            parts.extend(Ring::run_all(pool, [job(parts.len()..parts.len() + 1)])?);
+        }
+        let step = (rows.len() - parts.len()).div_ceil(2 * pool.size()).max(1);
+        let starts = (parts.len()..rows.len()).step_by(step);
+        parts.extend(Ring::run_all(pool, starts.map(|start| job(start..rows.len().min(start + step))))?);
+        Rows::concat(parts)
+    }
+}
+
+/// Reads its input on the calling thread, and keeps the pool busy with the chunks ahead.
+struct Overlapped {
+    caller: Arc<Caller>,
+    input: Cursor,
+    pass: Pass,
+    threads: usize,
+    ring: Ring<(Rows, Duration, Mark)>,
+    pace: Pace,
+    ready: crate::plan::Leftover,
+    /// The input's marks before and after the chunk in `ready`.
+    before: Mark,
+    after: Mark,
+}
+
+impl Overlapped {
+    fn new(caller: Arc<Caller>, pool: &Pool, input: Cursor, pass: Pass) -> Self {
+        let (ring, mark) = (Ring::new(pool, pool.size()), input.mark());
+        let (pace, ready) = (Pace::new(true), Default::default());
+        Self {
+            caller,
+            input,
+            pass,
+            threads: pool.size(),
+            ring,
+            pace,
+            ready,
+            before: mark.clone(),
+            after: mark,
+        }
+    }
+
+    fn top_up(&mut self, want: usize) -> Result<()> {
+        let depth = if self.caller.result.get().is_some() { self.pace.depth(self.threads, want) } else { 1 };
+        while self.ring.len() < depth {
+            let start = self.input.position();
+            let (rows, reading) = exec::timed(|| self.input.next(self.pace.rows()));
+            let Some(rows) = rows? else { break };
+            let job = self.caller.job(rows, Keys::range(self.pass, start..self.input.position()));
+            let after = self.input.mark();
+            self.ring.push(move || {
+                let (rows, time) = exec::timed(job);
+                Ok((rows?, time.max(reading), after))
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Stream for Overlapped {
+    fn next(&mut self, want: usize) -> Chunk {
+        if self.ready.is_empty() {
+            self.top_up(want)?;
+            let Some((rows, time, after)) = self.ring.pop()? else { return Ok(None) };
+            self.pace.observe(rows.len(), time, rows.bytes());
+            self.before = std::mem::replace(&mut self.after, after);
+            self.ready.set(rows);
+        }
+        Ok(Some(self.ready.take(want)))
+    }
+
+    fn skip(&mut self, count: u64) -> Result<u64> {
+        if !self.ready.is_empty() || !self.ring.is_empty() {
+            return crate::plan::skip_by_reading(self, count);
+        }
+        let skipped = self.input.skip(count)?;
+        self.after = self.input.mark();
+        Ok(skipped)
+    }
+
+    fn restart(&self, _position: u64) -> Option<Arc<Restart>> {
+        if self.ready.is_empty() { &self.after } else { &self.before }.restart.clone()
+    }
+}

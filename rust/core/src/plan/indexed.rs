@@ -1,0 +1,89 @@
+//! The indexed form of an operator, and the two shapes that most operators have.
+
+use std::sync::Arc;
+
+use super::{Chunk, Cursor, Restart, Site, Stream};
+use crate::Result;
+use crate::data::Rows;
+use crate::order::{Keys, Pass};
+
+pub trait Indexed: Send + Sync {
+    /// One row for each key. A bad element is an error among the rows; `Err` gives up on all of them.
+    fn gather(&self, keys: Keys) -> Result<Rows>;
+
+    /// Says that exactly these keys will be gathered, so that other threads can start on their part.
+    /// Not passing it on costs only time.
+    fn announce(&self, _keys: Keys) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// An operator that only decides which row of its input lands where.
+pub struct Reorder<F> {
+    input: Arc<dyn Indexed>,
+    rewrite: F,
+}
+
+impl<F: Fn(Keys) -> Keys + Send + Sync + 'static> Reorder<F> {
+    pub fn of(input: &Site, rewrite: F) -> Result<Arc<dyn Indexed>> {
+        Ok(Self::over(input.indexed()?, rewrite))
+    }
+
+    pub(super) fn over(input: Arc<dyn Indexed>, rewrite: F) -> Arc<dyn Indexed> {
+        Arc::new(Self { input, rewrite })
+    }
+}
+
+impl<F: Fn(Keys) -> Keys + Send + Sync> Indexed for Reorder<F> {
+    fn gather(&self, keys: Keys) -> Result<Rows> {
+        self.input.gather((self.rewrite)(keys))
+    }
+
+    fn announce(&self, keys: Keys) -> Result<()> {
+        self.input.announce((self.rewrite)(keys))
+    }
+}
+
+/// An operator that makes each row from the input's row with the same key. It gets both forms from that.
+pub struct Transform<I, F> {
+    input: I,
+    change: F,
+}
+
+impl<F: Fn(Rows, &Keys) -> Result<Rows> + Send + Sync + 'static> Transform<(), F> {
+    pub fn indexed(input: Arc<dyn Indexed>, change: F) -> Arc<dyn Indexed> {
+        Arc::new(Transform { input, change })
+    }
+
+    /// Its marks are those of `input`, which `Site::open_aligned_input` opens.
+    pub fn stream(input: Cursor, pass: Pass, change: F) -> Box<dyn Stream> {
+        Box::new(Transform { input: (input, pass), change })
+    }
+}
+
+impl<F: Fn(Rows, &Keys) -> Result<Rows> + Send + Sync> Indexed for Transform<Arc<dyn Indexed>, F> {
+    fn gather(&self, keys: Keys) -> Result<Rows> {
+        (self.change)(self.input.gather(keys.clone())?, &keys)
+    }
+
+    fn announce(&self, keys: Keys) -> Result<()> {
+        self.input.announce(keys)
+    }
+}
+
+impl<F: Fn(Rows, &Keys) -> Result<Rows> + Send> Stream for Transform<(Cursor, Pass), F> {
+    fn next(&mut self, want: usize) -> Chunk {
+        let (input, pass) = &mut self.input;
+        let start = input.position();
+        let Some(rows) = input.next(want)? else { return Ok(None) };
+        (self.change)(rows, &Keys::range(*pass, start..input.position())).map(Some)
+    }
+
+    fn skip(&mut self, count: u64) -> Result<u64> {
+        self.input.0.skip(count)
+    }
+
+    fn restart(&self, _position: u64) -> Option<Arc<Restart>> {
+        self.input.0.mark().restart
+    }
+}

@@ -1,0 +1,124 @@
+//! Where an iterator's time goes. Clocks are read per chunk, never per element.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use super::{Indexed, Node, Run};
+use crate::data::Rows;
+use crate::order::Keys;
+use crate::{Result, exec};
+
+#[derive(Default)]
+pub struct Meter {
+    label: Arc<str>,
+    elements: AtomicU64,
+    busy_nanos: AtomicU64,
+    wait_nanos: AtomicU64,
+    active: AtomicU64,
+    most_active: AtomicU64,
+}
+
+impl Meter {
+    pub(super) fn new(label: Arc<str>) -> Self {
+        Self { label, ..Self::default() }
+    }
+
+    /// Runs some of the stage's work. To the stage that called it, all of that time is a wait.
+    pub fn measure<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.most_active.fetch_max(self.active.fetch_add(1, Relaxed) + 1, Relaxed);
+        let result = exec::waiting(|| {
+            let (idle, start) = (exec::idle(), Instant::now());
+            let result = work();
+            let waited = exec::idle() - idle;
+            self.busy_nanos.fetch_add(start.elapsed().saturating_sub(waited).as_nanos() as u64, Relaxed);
+            self.wait_nanos.fetch_add(waited.as_nanos() as u64, Relaxed);
+            result
+        });
+        self.active.fetch_sub(1, Relaxed);
+        result.map_err(|error| error.in_stage(&self.label))
+    }
+
+    pub(super) fn count(&self, elements: usize) {
+        self.elements.fetch_add(elements as u64, Relaxed);
+    }
+}
+
+pub(super) struct Metered {
+    pub indexed: Arc<dyn Indexed>,
+    pub meter: Arc<Meter>,
+}
+
+impl Indexed for Metered {
+    fn gather(&self, keys: Keys) -> Result<Rows> {
+        self.meter.measure(|| self.indexed.gather(keys)).inspect(|rows| self.meter.count(rows.len()))
+    }
+
+    fn announce(&self, keys: Keys) -> Result<()> {
+        self.indexed.announce(keys)
+    }
+}
+
+pub struct StageStats {
+    pub label: String,
+    pub elements: u64,
+    /// Its own work, summed over threads.
+    pub busy: Duration,
+    /// Waiting for its inputs, or for the GIL.
+    pub waited: Duration,
+    /// The most threads that were in it at once.
+    pub threads: u64,
+}
+
+pub struct Stats {
+    pub stages: Vec<StageStats>,
+    /// How long the loop has waited in `next`, and how long it has run.
+    pub starved: Duration,
+    pub elapsed: Duration,
+}
+
+impl Stats {
+    pub fn of(dataset: &Node, run: &Run, starved: Duration, elapsed: Duration) -> Self {
+        let mut nodes = dataset.all();
+        let mut seen = rustc_hash::FxHashSet::default();
+        nodes.retain(|node| !node.traits().transparent && seen.insert(node.id()));
+        let stage = |meter: Arc<Meter>| StageStats {
+            label: meter.label.to_string(),
+            elements: meter.elements.load(Relaxed),
+            busy: Duration::from_nanos(meter.busy_nanos.load(Relaxed)),
+            waited: Duration::from_nanos(meter.wait_nanos.load(Relaxed)),
+            threads: meter.most_active.load(Relaxed).max(1),
+        };
+        Self {
+            stages: nodes.into_iter().filter_map(|node| run.meter(node)).map(stage).collect(),
+            starved,
+            elapsed,
+        }
+    }
+
+    /// The stage whose own work takes longest, given its threads.
+    pub fn bottleneck(&self) -> Option<&StageStats> {
+        let worked = self.stages.iter().filter(|stage| stage.elements > 0);
+        worked.max_by_key(|stage| stage.busy / stage.threads as u32)
+    }
+}
+
+impl fmt::Display for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = self.stages.iter().map(|stage| stage.label.chars().count()).max().unwrap_or(0);
+        writeln!(
+            f,
+            "{:width$}  {:>12}  {:>9}  {:>9}  threads",
+            "stage", "elements", "busy (s)", "waits (s)"
+        )?;
+        for StageStats { label, elements, busy, waited, threads } in &self.stages {
+            let (busy, waited) = (busy.as_secs_f64(), waited.as_secs_f64());
+            writeln!(f, "{label:width$}  {elements:>12}  {busy:>9.3}  {waited:>9.3}  {threads:>7}")?;
+        }
+        let Some(slowest) = self.bottleneck() else { return f.write_str("nothing has been read yet") };
+        let share = 100.0 * self.starved.as_secs_f64() / self.elapsed.as_secs_f64().max(f64::MIN_POSITIVE);
+        writeln!(f, "the loop waited for data {share:.1}% of the time")?;
+        write!(f, "bottleneck: {}", slowest.label)
+    }
+}
