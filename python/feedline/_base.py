@@ -145,6 +145,10 @@ class DatasetBase(metaclass=_Explaining):
         self._node.build()
         return self
 
+    def save(self, path: _arguments.PathLike) -> None:
+        """Writes the first epoch's elements for `Dataset.load(path)`, in place of those of an earlier `save`."""
+        self._node.save(_arguments.local_path("path", path))
+
     def explain(self) -> str:
         """The plan: a line for each stage, with its length and whether access is random."""
         return self._node.explain()

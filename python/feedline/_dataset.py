@@ -17,6 +17,7 @@ from ._base import AUTOTUNE, DatasetBase, Inputs, Options
 from ._functions import UserFunction
 from ._padding import PaddingArguments
 from ._pool import ThreadPool
+from ._spec import Spec, specs_of
 from .ops import Step
 
 Steps = Callable[..., Any] | Step | Sequence[Callable[..., Any] | Step]
@@ -79,15 +80,18 @@ class Dataset(DatasetBase):
     @staticmethod
     def from_generator(
         generator: Callable[..., Iterable[Any]],
-        *,
+        output_types: Any = None,
+        output_shapes: Any = None,
         args: Sequence[Any] | None = None,
-        element_spec: Any = None,
         output_signature: Any = None,
         name: str | None = None,
+        *,
+        element_spec: Any = None,
     ) -> Dataset:
         """What `generator(*args)` yields. It is called anew for each pass, and again to resume one.
 
-        `output_signature` is tf.data's name for `element_spec`.
+        `output_signature` is tf.data's name for `element_spec`; `output_types` with `output_shapes` is its older
+        way to say the same.
         """
         if not callable(generator):
             raise TypeError(
@@ -95,6 +99,8 @@ class Dataset(DatasetBase):
             )
         function = UserFunction(generator if args is None else functools.partial(generator, *args))
         spec = output_signature if element_spec is None else element_spec
+        if output_types is not None or output_shapes is not None:
+            spec = specs_of(output_types, output_shapes)
         return _new("from_generator", function, Options(name, spec))
 
     @staticmethod
@@ -156,6 +162,8 @@ class Dataset(DatasetBase):
 
         Where the directory has several entries, `key` is one's key, or the name that `feedline cache ls` shows.
         """
+        if isinstance(key, Spec | tuple | dict):  # As tf.data takes it.
+            key, element_spec = None, key
         return _new("load", local_path("directory", directory), key, Options(name, element_spec))
 
     @staticmethod
@@ -351,12 +359,13 @@ class Dataset(DatasetBase):
         num_parallel_calls: int | None = None,
         deterministic: bool | None = None,
         synchronous: bool | None = None,
+        use_unbounded_threadpool: bool | None = None,
+        name: str | None = None,
         *,
         field: str | int | None = None,
         workers: int = 0,
         element_spec: Any = None,
-        name: str | None = None,
-    ) -> Dataset:
+        ) -> Dataset:
         """Applies a function, a native step, or a list of them to each element, or to its `field`.
 
         A plain tuple is unpacked into arguments. A function runs on the iterating thread, unless
@@ -453,7 +462,9 @@ class Dataset(DatasetBase):
         One more than `max_errors` raises, and so does a pass that fails entirely. Damaged caches, network
         outages and memory errors are never skipped. Skips are logged whatever `log_warning` says.
         """
-        return _new("ignore_errors", self, optional_integer("max_errors", max_errors), Options(name))
+        # tf.data's first argument is `log_warning`.
+        limit = None if isinstance(max_errors, bool) else optional_integer("max_errors", max_errors)
+        return _new("ignore_errors", self, limit, Options(name))
 
     def prefetch(self, buffer_size: int | None = AUTOTUNE, name: str | None = None) -> Dataset:
         """Moves the Python functions upstream to a thread, and keeps at least `buffer_size` elements ready.
@@ -563,14 +574,6 @@ class Dataset(DatasetBase):
         """
         numbers = integer("size", size), integer("shift", shift), integer("stride", stride)
         return _new("sliding_window", self, *numbers, Options(name))
-
-    def save(self, path: PathLike) -> None:
-        """Writes the first epoch's elements for `Dataset.load(path)`, in place of those of an earlier `save`."""
-        from ._saving import replacing_earlier_saves
-
-        directory = local_path("path", path)
-        with replacing_earlier_saves(directory) as key:
-            _new("cache", self, directory, key, Options("save")).build()
 
 
 class BatchDataset(Dataset):

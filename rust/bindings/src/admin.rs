@@ -31,8 +31,3 @@ pub fn prune(
         admin::prune(&directory, max_age, max_bytes, dry_run).map(|report| admin::to_json(&report))
     })
 }
-
-#[pyfunction]
-pub fn remove_entry(py: Python, directory: PathBuf, name: &str) -> Fallible<()> {
-    detached(py, || admin::remove(&admin::find(&directory, Some(name))?))
-}

@@ -106,6 +106,10 @@ impl Node {
         detached(py, || ops::build_cache(&self.dataset))
     }
 
+    fn save(&self, py: Python, directory: PathBuf) -> Fallible<()> {
+        detached(py, || ops::save(self.dataset.clone(), &directory))
+    }
+
     fn fingerprint(&self, py: Python, cache_directory: PathBuf) -> Fallible<String> {
         detached(py, || self.dataset.fingerprint(&cache_directory))
     }

@@ -20,7 +20,7 @@ use pyo3::prelude::*;
 #[pymodule(gil_used = true)]
 mod _core {
     #[pymodule_export]
-    use super::admin::{list_entries, prune, remove_entry, verify};
+    use super::admin::{list_entries, prune, verify};
     #[pymodule_export]
     use super::dataset::{Node, Options, Pool};
     #[pymodule_export]

@@ -11,6 +11,9 @@ use memmap2::{Mmap, MmapOptions};
 pub fn map(file: &File, length: usize) -> io::Result<Mmap> {
     // SAFETY: feedline never changes or shortens bytes that it has mapped or published.
     let map = unsafe { MmapOptions::new().len(length).map(file) }?;
+    // Where the page cache has huge pages, a shuffled read then misses the TLB far less.
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::HugePage);
     Ok(map)
 }
 

@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::Serialize;
 
 use super::name::{self, Content, INDEX, MANIFEST, SegmentName};
-use super::{Entry, Order, Store, files};
+use super::segment::Segment;
+use super::{Entry, Identity, Order, Store, files};
 use crate::{Error, Kind, Result};
 
 #[derive(Serialize)]
@@ -79,7 +80,7 @@ fn summarise(entry: &Entry) -> Result<Summary> {
         rows: store.as_ref().map_or(0, Store::count),
         total_rows: store.as_ref().ok().and_then(Store::length),
         finished: store.as_ref().is_ok_and(|store| store.length() == Some(store.count())),
-        bytes: size(entry, &entry.files()?),
+        bytes: size(entry, &entry.files().unwrap_or_default()),
         last_use: entry
             .last_use()
             .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
@@ -93,12 +94,43 @@ pub fn list(directory: &Path) -> Result<Vec<Summary>> {
     entries(directory)?.iter().map(summarise).collect()
 }
 
-/// The entry that `key` names, as its key or its name; without one, the only entry.
+/// The keys of the entries that `save` writes begin with this.
+const SAVED: &str = "saved-by-feedline-";
+
+pub fn key_for_saving() -> String {
+    format!("{SAVED}{:08x}", name::unique() as u32)
+}
+
+fn is_saved(entry: &Entry) -> bool {
+    entry.name().starts_with(&format!("key-{SAVED}"))
+}
+
+/// The saves that were completed, the latest last.
+fn finished_saves(all: &[Entry]) -> Vec<&Entry> {
+    let finished_at =
+        |entry: &Entry| entry.directory.join(INDEX).metadata().and_then(|index| index.modified()).ok();
+    let mut saves: Vec<_> =
+        all.iter().filter(|entry| is_saved(entry) && finished_at(entry).is_some()).collect();
+    saves.sort_by_cached_key(|entry| finished_at(entry));
+    saves
+}
+
+pub fn remove_earlier_saves(directory: &Path) -> Result<()> {
+    finished_saves(&entries(directory)?).into_iter().rev().skip(1).try_for_each(remove)
+}
+
+/// The entry that `key` names, as its key or its name; without one, the latest save or the only entry.
 pub fn find(directory: &Path, key: Option<&str>) -> Result<Entry> {
     let all = entries(directory)?;
-    let key_of = |entry: &Entry| entry.manifest().ok().flatten().and_then(|manifest| manifest.identity.key);
-    let matches =
-        |entry: &&Entry| key.is_none_or(|key| entry.name() == key || key_of(entry).as_deref() == Some(key));
+    if let (None, Some(latest)) = (key, finished_saves(&all).pop()) {
+        return Ok(latest.clone());
+    }
+    // An entry whose manifest cannot be read is matched by its name, and says what is wrong when it is opened.
+    let has_key = |entry: &Entry, key: &str| match entry.manifest() {
+        Ok(Some(manifest)) => manifest.identity.key.as_deref() == Some(key),
+        _ => entry.name() == Identity { key: Some(key.into()), parts: vec![], stages: vec![] }.entry_name(),
+    };
+    let matches = |entry: &&Entry| key.is_none_or(|key| entry.name() == key || has_key(entry, key));
     let names = |entries: &[&Entry]| entries.iter().map(|entry| entry.name()).collect::<Vec<_>>().join(", ");
     match all.iter().filter(matches).collect::<Vec<_>>()[..] {
         [entry] => Ok(entry.clone()),
@@ -151,24 +183,26 @@ pub fn verify(directory: &Path, repair: bool) -> Result<Vec<Verdict>> {
 
 /// What is wrong with an entry, and which files are to blame, besides the index.
 fn inspect(entry: &Entry) -> Result<(Vec<Error>, Vec<String>)> {
-    let (index, present) = (entry.index(), entry.segments()?);
-    let id = match entry.manifest() {
-        Ok(Some(manifest)) => manifest.id,
-        // The next run writes the manifest again, and then finds out whether the segments are its own.
-        Ok(None) if matches!(index, Ok(None)) => return Ok(Default::default()),
-        Ok(None) => {
-            return Ok((
-                vec![files::unreadable(
-                    &entry.directory.join(MANIFEST),
-                    &std::io::ErrorKind::NotFound.into(),
-                )],
-                vec![],
-            ));
-        }
-        Err(error) => return Ok((vec![error], vec![MANIFEST.into()])),
+    let (index, mut problems, mut doomed) = (entry.index(), Vec::new(), Vec::new());
+    let mut names = match entry.segments() {
+        Ok(names) => names,
+        Err(error) => return Ok((vec![error], doomed)),
     };
-    let (mut problems, mut doomed, mut names) = (Vec::new(), Vec::new(), present);
-    match index.and_then(|index| index.map(|index| entry.shelf(&index, id).map(|_| index)).transpose()) {
+    // Without a manifest, the next run writes it again, and then finds out whether the segments are its own.
+    let id = match entry.manifest() {
+        Ok(None) if !matches!(index, Ok(None)) => {
+            Err(files::unreadable(&entry.directory.join(MANIFEST), &std::io::ErrorKind::NotFound.into()))
+        }
+        manifest => manifest.map(|manifest| manifest.map(|manifest| manifest.id)),
+    };
+    let id = id.unwrap_or_else(|error| {
+        problems.push(error);
+        doomed.push(MANIFEST.into());
+        None
+    });
+    match index.and_then(|index| {
+        index.map(|index| entry.shelf(&index, id.unwrap_or(index.id)).map(|_| index)).transpose()
+    }) {
         Ok(Some(index)) => names
             .extend(index.segments.iter().chain(&index.table).filter_map(|name| SegmentName::parse(name))),
         Ok(None) => {}
@@ -177,7 +211,7 @@ fn inspect(entry: &Entry) -> Result<(Vec<Error>, Vec<String>)> {
     names.sort_unstable();
     names.dedup();
     for name in names {
-        match entry.segment(name, id).mapped().and_then(|mapped| mapped.check_all()) {
+        match Segment::new(entry.directory.clone(), name, id).mapped().and_then(|mapped| mapped.check_all()) {
             Ok(()) => {}
             Err(error) if !error.is_in_order() => return Err(error),
             Err(error) => {
@@ -190,7 +224,7 @@ fn inspect(entry: &Entry) -> Result<(Vec<Error>, Vec<String>)> {
 }
 
 /// Deletes our own files, the index first and the manifest last, and the folder if that empties it.
-pub fn remove(entry: &Entry) -> Result<()> {
+pub(crate) fn remove(entry: &Entry) -> Result<()> {
     let mut names = entry.files()?;
     names.sort_by_key(|name| (name != INDEX, name == MANIFEST));
     names.iter().try_for_each(|name| files::remove(&entry.directory.join(name)))?;
@@ -215,6 +249,7 @@ pub fn prune(
         let leftovers = entry.leftovers().unwrap_or_default();
         let is_abandoned = |name: &&String| {
             name::is_abandoned(&entry.directory, name)
+                || (*name == name::CLAIMS && names.iter().any(|name| name == INDEX))
                 || (leftovers.contains(name) && name::is_old(&entry.directory.join(name)))
         };
         let abandoned: Vec<_> = names.iter().filter(is_abandoned).cloned().collect();

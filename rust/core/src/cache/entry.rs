@@ -92,7 +92,9 @@ impl Entry {
         });
         names.sort();
         let entries = names.iter().map(|name| Self::at(&directory.join(name)));
-        Ok(entries.filter(|entry| entry.files().is_ok_and(|files| !files.is_empty())).collect())
+        Ok(entries
+            .filter(|entry| entry.directory.is_dir() && !entry.files().is_ok_and(|files| files.is_empty()))
+            .collect())
     }
 
     /// The names of our own files in it.
@@ -183,11 +185,11 @@ impl Entry {
         )
     }
 
+    /// Opening an entry touches its manifest, and writing to it adds segments.
     pub(super) fn last_use(&self) -> Option<SystemTime> {
-        [&*self.directory.join(MANIFEST), &self.directory]
-            .iter()
-            .filter_map(|path| path.metadata().ok()?.modified().ok())
-            .max()
+        let finished = self.directory.join(INDEX).exists();
+        let names = if finished { vec![MANIFEST.into(), INDEX.into()] } else { self.files().ok()? };
+        names.iter().filter_map(|name| self.directory.join(name).metadata().ok()?.modified().ok()).max()
     }
 
     /// Does nothing in a read-only entry.
@@ -202,7 +204,7 @@ impl Entry {
     }
 
     pub(super) fn segment(&self, name: SegmentName, id: u64) -> Arc<Segment> {
-        Arc::new(Segment::new(self.directory.clone(), name, id))
+        Arc::new(Segment::new(self.directory.clone(), name, Some(id)))
     }
 
     /// The shelf of a finished entry. No segment is opened.
@@ -228,6 +230,18 @@ impl Entry {
         let names: Vec<_> =
             shelf.parts.iter().filter_map(Part::segment).map(|segment| segment.name).collect();
         let path = self.directory.join(INDEX);
+        if !path.exists() {
+            // The entry may have been pruned or repaired while it was being written.
+            let present: rustc_hash::FxHashSet<_> = self.files()?.into_iter().collect();
+            let mut needed = names.iter().map(ToString::to_string).chain([MANIFEST.into()]);
+            if let Some(gone) = needed.find(|name| !present.contains(name)).filter(|_| !path.exists()) {
+                return Err(error!(
+                    Cache,
+                    "{}: the file was deleted while the entry was being written. Run again to compute what is missing.",
+                    self.directory.join(gone).display()
+                ));
+            }
+        }
         let needs_table = names.iter().any(|name| name.content == Content::Mixed) && !path.exists();
         let table =
             needs_table.then(|| self.write_table(shelf, rows, id)).transpose()?.map(|name| name.to_string());

@@ -277,7 +277,7 @@ impl Growing {
                     .map_err(|cause| self.failure(&cause))
                     .and_then(|(file, name)| {
                         self.closed
-                            .get_or_init(|| Segment::new(self.directory.clone(), name, self.entry))
+                            .get_or_init(|| Segment::new(self.directory.clone(), name, Some(self.entry)))
                             .adopt(&file)?;
                         Ok(file)
                     });

@@ -13,6 +13,8 @@ use crate::{Result, os};
 
 /// Without a read from disk for this long, the rows are taken to be in memory.
 const WARM_AFTER: Duration = Duration::from_secs(1);
+/// Asking for each row costs more than copying it from memory, so that stops after this many needless requests.
+const MOST_NEEDLESS: u32 = 4;
 /// In-order reading asks for runs of this many bytes, this many ahead.
 const RUN_BYTES: u64 = 4 << 20;
 const RUNS_AHEAD: u64 = 16;
@@ -32,6 +34,7 @@ pub struct Readahead {
 #[derive(Default)]
 struct State {
     last_read: Option<Instant>,
+    requests_since: u32,
     /// The runs that were requested lately: this generation of them, and the one before.
     requested: [FxHashSet<u64>; 2],
 }
@@ -50,19 +53,22 @@ impl Readahead {
         length: u64,
     ) -> Result<()> {
         let (reads, mut state) = (os::disk_reads(), lock(&self.state));
-        if DISK_READS.replace(reads) != reads {
-            state.last_read = Some(Instant::now());
+        if DISK_READS.replace(reads) != reads || state.last_read.is_none() {
+            (state.last_read, state.requests_since) = (Some(Instant::now()), 0);
         }
-        if state.last_read.is_none_or(|time| time.elapsed() > WARM_AFTER) {
+        state.requests_since = state.requests_since.saturating_add(1);
+        if self.locality == 1 {
+            let cold = state.requests_since <= MOST_NEEDLESS;
+            drop(state);
+            return if cold { request(shelf, locations) } else { Ok(()) };
+        }
+        if state.last_read.is_some_and(|time| time.elapsed() > WARM_AFTER) {
             return Ok(());
         }
         let part = locations.first().and_then(|location| shelf.parts.get((location >> 32) as usize));
         let Some(segment) = part.and_then(Part::segment) else { return Ok(()) };
         let longest = (RUN_BYTES / segment.mapped()?.mean_record_size().max(1)).clamp(1, MOST_RUN_ROWS);
-        if self.locality == 1 {
-            drop(state);
-            return request(shelf, locations);
-        }
+
         let (run, ahead) = if self.locality == u64::MAX { (longest, RUNS_AHEAD) } else { (self.locality, 0) };
         let mut touched: Vec<_> = rows.iter().map(|row| row / run).collect();
         touched.sort_unstable();

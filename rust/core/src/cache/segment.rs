@@ -96,14 +96,16 @@ impl Drop for Mapped {
 
 impl Mapped {
     /// Everything that could make a later read fault is checked here, without touching the map.
-    fn open(file: &File, path: &Path, name: SegmentName, entry: u64) -> Result<Self> {
+    fn open(file: &File, path: &Path, name: SegmentName, entry: Option<u64>) -> Result<Self> {
         let unreadable = |cause| files::unreadable(path, &cause);
         let (size, mut bytes) = (file.metadata().map_err(unreadable)?.len(), [0; TRAILER]);
         if let Some(at) = size.checked_sub(TRAILER as u64) {
             file.read_exact_at(&mut bytes, at).map_err(unreadable)?;
         }
         let trailer = Trailer::parse(&bytes, path)?;
-        if (trailer.entry, trailer.name, trailer.rows) != (entry, Trailer::hash_name(name), name.rows) {
+        if (trailer.entry, trailer.name, trailer.rows)
+            != (entry.unwrap_or(trailer.entry), Trailer::hash_name(name), name.rows)
+        {
             return Err(damaged(path, "it was written for another entry, or under another name"));
         }
         let (rows, uneven) = (u128::from(trailer.rows), trailer.record_size == UNEVEN);
@@ -245,12 +247,13 @@ impl Mapped {
 pub struct Segment {
     pub name: SegmentName,
     directory: Arc<Path>,
-    entry: u64,
+    /// The id of its entry's manifest, unless that is lost.
+    entry: Option<u64>,
     mapped: Mutex<Option<Arc<Mapped>>>,
 }
 
 impl Segment {
-    pub fn new(directory: Arc<Path>, name: SegmentName, entry: u64) -> Self {
+    pub fn new(directory: Arc<Path>, name: SegmentName, entry: Option<u64>) -> Self {
         Self { name, directory, entry, mapped: Mutex::new(None) }
     }
 

@@ -1,7 +1,7 @@
 //! One process's view of a cache: the rows that it knows of, and the means to add more.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering};
+
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
@@ -44,7 +44,7 @@ pub struct Store {
     shelf: RwLock<Shelf>,
     writing: Mutex<Writing>,
     /// A write failed, so the shelf may list rows that are gone.
-    broken: AtomicBool,
+    failure: OnceLock<Error>,
 }
 
 #[derive(Default)]
@@ -70,7 +70,7 @@ impl Store {
             finished,
             shelf: RwLock::default(),
             writing: Mutex::default(),
-            broken: false.into(),
+            failure: OnceLock::new(),
         }
     }
 
@@ -136,7 +136,15 @@ impl Store {
     }
 
     pub fn is_broken(&self) -> bool {
-        self.broken.load(Ordering::Relaxed)
+        self.failure.get().is_some()
+    }
+
+    fn check_unbroken(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn break_with(&self, error: &Error) {
+        let _ = self.failure.set(error.clone());
     }
 
     pub fn count(&self) -> u64 {
@@ -363,6 +371,7 @@ impl Store {
         let mut writing = lock(&self.writing);
         // Once a dropped iterator has flushed, nothing more may appear in its directory.
         crate::exec::cancelled()?;
+        self.check_unbroken()?;
         if rows.is_empty() || self.finished().is_some() {
             return Ok(());
         }
@@ -396,7 +405,7 @@ impl Store {
             writing.growing.push_back((growing.clone(), shelf.parts.len()));
             shelf.parts.push(Part::Growing(growing));
         };
-        append(&mut writing).inspect_err(|_| self.broken.store(true, Ordering::Relaxed))
+        append(&mut writing).inspect_err(|error| self.break_with(error))
     }
 
     fn write_to_memory(
@@ -425,20 +434,22 @@ impl Store {
     }
 
     fn wait_for_disk(&self, writing: &mut Writing, allowed: usize) -> Result<()> {
+        writing.growing.iter().rev().skip(allowed).for_each(|(growing, _)| growing.close());
         while writing.growing.len() > allowed
             && let Some((growing, _)) = writing.growing.pop_front()
         {
-            growing.close();
-            growing.wait_until_published().inspect_err(|_| self.broken.store(true, Ordering::Relaxed))?;
+            growing.wait_until_published().inspect_err(|error| self.break_with(error))?;
             writing.seen.extend(growing.segment().map(|segment| segment.name));
         }
         Ok(())
     }
 
-    /// The latest row at or before `row` from which a stream can go on, and the note that says how.
-    pub fn note_before(&self, row: u64) -> Result<Option<(u64, Vec<u8>)>> {
+    /// The note of the latest stretch of a stream that ends at or before `row`.
+    pub fn note_before(&self, row: u64) -> Result<Option<Vec<u8>>> {
         if self.disk.is_none() {
-            return Ok(Some(lock(&self.writing).tip.clone()).filter(|(end, _)| (1..=row).contains(end)));
+            return Ok(Some(lock(&self.writing).tip.clone())
+                .filter(|(end, _)| (1..=row).contains(end))
+                .map(|(_, note)| note));
         }
         let shelf = self.shelf();
         let ends = shelf
@@ -447,7 +458,7 @@ impl Store {
             .filter_map(Part::segment)
             .filter_map(|segment| Some((segment.name.end()?, segment)));
         let latest = ends.filter(|(end, _)| *end <= row).max_by_key(|(end, _)| *end);
-        latest.map(|(end, segment)| Ok((end, segment.mapped()?.note()?.to_vec()))).transpose()
+        latest.map(|(_, segment)| Ok(segment.mapped()?.note()?.to_vec())).transpose()
     }
 
     pub fn finish_if_complete(&self, known: Option<Schema>) -> Result<()> {
@@ -463,12 +474,14 @@ impl Store {
     pub fn finish(&self, rows: u64, known: Option<Schema>) -> Result<()> {
         let mut writing = lock(&self.writing);
         self.wait_for_disk(&mut writing, 0)?;
+        self.check_unbroken()?;
         if self.finished().is_some() {
             return Ok(());
         }
         let (id, _) = self.header(|| known)?;
         if let Some(entry) = self.entry() {
-            let exclusive = entry.finish(&self.shelf(), rows, *id)?;
+            let exclusive =
+                entry.finish(&self.shelf(), rows, *id).inspect_err(|error| self.break_with(error))?;
             if self.order == Order::Any {
                 // The index on disk takes less memory than ours.
                 return self.refresh_locked(&mut writing);

@@ -36,8 +36,8 @@ impl Pace {
     }
 
     /// For work whose results nobody waits for one by one.
-    pub fn bulk() -> Self {
-        Self { target: Duration::from_millis(20), most: 1 << 16, task_bytes: 2 << 20, ..Self::new(false) }
+    pub fn bulk(python: bool, target: Duration) -> Self {
+        Self { target, most: if python { 1024 } else { 1 << 16 }, task_bytes: 2 << 20, ..Self::new(python) }
     }
 
     pub fn rows(&self) -> usize {

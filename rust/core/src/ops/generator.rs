@@ -114,7 +114,7 @@ impl Stream for Running {
         Ok(Some(rows))
     }
 
-    fn restart(&self, position: u64) -> Option<Arc<Restart>> {
-        self.history.and_then(|_| Restart::new(position, self.proof(), []))
+    fn restart(&self, _position: u64) -> Option<Arc<Restart>> {
+        self.history.and_then(|_| Restart::new(self.position, self.proof(), []))
     }
 }

@@ -34,7 +34,7 @@ pub use arrays::{ArrayLeaf, from_tensor_slices, from_tensors};
 pub use batch::{Batch, BatchOptions, Origin, batch};
 pub use batching::{Padder, PaddingSource};
 pub use bucket::{BucketOptions, bucket_by_sequence_length};
-pub use cache::{build_cache, cache, load};
+pub use cache::{build_cache, cache, load, save};
 pub use choose::choose_from_datasets;
 pub use concatenate::concatenate;
 pub use distribute::{RankFinder, Ranks, check_dealable, distribute};

@@ -54,15 +54,26 @@ impl Op for Repeat {
 
     fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
         let shares = site.node.all().into_iter().filter_map(|node| node.op_as::<Share>());
-        Ok(Box::new(Rounds {
+        let (ranks, random) =
+            (shares.map(Share::world_size).max().unwrap_or(1), site.node.counting().next().is_some());
+        let patience = match (random, self.count) {
+            (true, Some(_)) => u64::MAX,
+            // By chance, a rank's share is empty this often in a row once in 10^17 times.
+            (true, None) if ranks > 1 => 40 * ranks,
+            _ => ranks,
+        };
+        let mut rounds = Rounds {
             input: site.input(),
             pass,
             count: self.count,
             round: Restart::number(from, 0)?,
             current: Err(Restart::input(from, 0)?),
             empty_rounds: 0,
-            patience: shares.map(Share::world_size).max().unwrap_or(1),
-        }))
+            patience,
+        };
+        // If the input cannot be replayed, that is due now.
+        rounds.cursor()?;
+        Ok(Box::new(rounds))
     }
 }
 

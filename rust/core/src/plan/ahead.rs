@@ -47,7 +47,7 @@ impl Ahead {
             false => None,
         };
         ring.iter_mut().for_each(|ring| ring.set_consumer_helps(native));
-        Ok(Self {
+        let mut ahead = Self {
             source: Arc::new(Mutex::new(Source::Unopened(site.clone(), pass, mark.clone()))),
             ring,
             native,
@@ -57,7 +57,12 @@ impl Ahead {
             leftover: Leftover::default(),
             before: mark.clone(),
             after: mark.clone(),
-        })
+        };
+        // A replay that is to prove something must do so before it counts as opened.
+        if site.env.checks_replay && mark.restart.is_some() {
+            ahead.next(0)?;
+        }
+        Ok(ahead)
     }
 
     fn job(&self) -> impl FnOnce() -> Result<Made> + use<> {

@@ -54,7 +54,7 @@ impl Node {
             fail!(
                 Value,
                 "{0}() after distribute() changes the number of steps, and ranks that disagree on it hang. \
-                 Move {0}() before batch().",
+                 Move {0}() before the step that distribute() follows.",
                 op.kind()
             );
         }

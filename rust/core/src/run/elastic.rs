@@ -62,7 +62,7 @@ fn measure<'a>(spine: &[&'a Dataset]) -> Result<(&'a Batch, Option<u64>, Option<
 impl Elastic {
     /// Where `position` is, in terms that do not depend on the sizes.
     pub(super) fn locate(dataset: &Dataset, position: u64) -> Result<Option<Self>> {
-        let Some(spine) = spine(dataset).filter(|_| position > 0 && dataset.is_indexed()) else {
+        let Some(spine) = spine(dataset).filter(|_| dataset.is_indexed()) else {
             return Ok(None);
         };
         let (batch, length, steps, repeated) = measure(&spine)?;

@@ -67,7 +67,7 @@ impl State {
         mark: &Mark,
     ) -> Result<Self> {
         let (pipeline, outline, layout) = describe(dataset)?;
-        let elastic = Elastic::locate(plan, mark.position)?;
+        let elastic = if delivered > 0 { Elastic::locate(plan, mark.position)? } else { None };
         Ok(Self {
             version: VERSION,
             pipeline,

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::ptr;
 
+use multiversion::multiversion;
+
 use super::Column;
 use crate::os::prefetch;
 
@@ -12,6 +14,9 @@ const AHEAD_BYTES: usize = 4096;
 const AHEAD_ROWS: usize = 32;
 /// Past this much of a cell, the processor's own prefetcher has caught on.
 const PREFETCHED_BYTES: usize = 4096;
+/// Cells of these sizes are copied a line at a time, between requests for a later cell's lines.
+const WOVEN_FROM: usize = 2 * LINE;
+const WOVEN_UP_TO: usize = 64 << 10;
 
 impl Column {
     /// Copies the cells of `rows`, end to end, into `out`, which must be just large enough.
@@ -63,6 +68,9 @@ impl Column {
             4 => self.copy_each(rows, 4, out, step),
             8 => self.copy_each(rows, 8, out, step),
             16 => self.copy_each(rows, 16, out, step),
+            WOVEN_FROM..=WOVEN_UP_TO if self.addresses.slots.is_some() => {
+                copy_woven(self, rows, size, out, step)
+            }
             _ => self.copy_each(rows, size, out, step),
         }
     }
@@ -87,6 +95,27 @@ impl Column {
             }
             copy(slot as usize, nth);
         }
+    }
+}
+
+/// Requesting a whole cell at once stalls on the processor's few slots for outstanding loads. One request
+/// for each line copied keeps them just full. The caller has checked `rows` and the length of `out`.
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn copy_woven(column: &Column, rows: Range<usize>, size: usize, out: &mut [u8], step: usize) {
+    let (ahead, last) = (AHEAD_BYTES.div_ceil(size), column.len().saturating_sub(1));
+    for (nth, row) in rows.enumerate() {
+        let (from, to) = (column.cell(row).bytes, &mut out[nth * step..][..size]);
+        let later = column.addresses.of(last.min(row + ahead));
+        // An early touch of both ends gets the page walks out of the way.
+        let distant = column.addresses.of(last.min(row + ahead + 4));
+        [distant, distant + size - 1].into_iter().for_each(prefetch);
+        for (line, (to, from)) in to.as_chunks_mut::<LINE>().0.iter_mut().zip(from.as_chunks().0).enumerate()
+        {
+            prefetch(later + line * LINE);
+            *to = *from;
+        }
+        prefetch(later + size - LINE / 2);
+        to[size - LINE..].copy_from_slice(&from[size - LINE..]);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::cache::{Claims, Order, Store};
 use crate::exec::{self, Pace};
 use crate::host::ProgressBar;
-use crate::plan::{Dataset, Effort, Flush, Length, Site, Stream};
+use crate::plan::{Dataset, Effort, Flush, Length, Python, Site, Stream};
 
 /// A process claims about this much work at a time.
 const STRETCH_TIME: Duration = Duration::from_secs(2);
@@ -68,7 +68,10 @@ impl Builder {
         let ranges = length.div_ceil(range_size);
         // At least a row for each thread, and at most a share that leaves work for others.
         let threads = self.site.lane().pool.map_or(1, |pool| pool.size() as u64);
-        let (least, mut pace) = ((2 * threads).div_ceil(range_size), Pace::bulk());
+        let (least, mut pace) = (
+            (2 * threads).div_ceil(range_size),
+            Pace::bulk(self.site.lane().python != Python::Never, Duration::from_millis(20)),
+        );
         let (mut wanted, most) = (least, (ranges / 16).max(least));
         loop {
             let (mut next, before) = (0, store.count());
@@ -147,7 +150,7 @@ impl Builder {
                 next_look = Instant::now() + Duration::from_millis(500);
             }
         }
-        let mut filling = Filling::open(keeper, &self.site)?;
+        let mut filling = Filling::open(keeper, &self.site, None)?;
         loop {
             exec::check()?;
             filling.pass_stored(u64::MAX);

@@ -1,12 +1,14 @@
 //! A cache with random access. It computes the rows that it lacks when they are asked for.
 
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Keeper;
 use crate::cache::{Readahead, Store};
 use crate::data::{Rows, Schema};
+use crate::exec::Pace;
 use crate::order::{Keys, Pass};
 use crate::plan::{Effort, Indexed, Python, Site};
 use crate::process::{lock, wait};
@@ -19,25 +21,32 @@ pub(super) fn open(keeper: &Arc<Keeper>, site: &Site) -> Result<Arc<dyn Indexed>
         return Ok(Arc::new(stored));
     }
     let input = site.input();
-    let python = input.lane().python != Python::Never;
-    Ok(Arc::new(Lazy { stored, input: input.indexed()?, python, keeper: keeper.clone(), site: site.clone() }))
+    let lane = input.lane();
+    let (python, threads) = (lane.python != Python::Never, lane.pool.map_or(1, |pool| pool.size()));
+    let pace = Mutex::new(Pace::bulk(python, Duration::from_millis(500)));
+    Ok(Arc::new(Lazy {
+        stored,
+        input: input.indexed()?,
+        python,
+        threads,
+        pace,
+        keeper: keeper.clone(),
+        site: site.clone(),
+    }))
 }
 
 /// Reads rows that a store has.
 pub(super) struct Stored {
     pub store: Arc<Store>,
     readahead: Readahead,
-    /// What the pipeline promises of the rows, where that is more than the entry does.
+    /// What the pipeline says of the rows, which may be more than the entry does.
     promised: Option<Schema>,
     label: Arc<str>,
 }
 
 impl Stored {
     pub fn new(store: Arc<Store>, site: &Site) -> Result<Self> {
-        let promised = site
-            .node
-            .schema(Effort::Known)?
-            .filter(|promised| store.schema().is_some_and(|stored| stored != promised));
+        let promised = site.node.schema(Effort::Known)?;
         Ok(Self {
             store,
             readahead: Readahead::new(site.env.locality),
@@ -49,8 +58,10 @@ impl Stored {
     pub fn read(&self, numbers: &[u64]) -> Result<Rows> {
         let mut rows = self.store.read(numbers, &self.readahead)?;
         if let Some(promised) = &self.promised {
-            let checked = rows.share().split_faults().0.held_to(promised);
-            if let Some((_, misfit)) = checked.faults().first().filter(|_| self.store.entry().is_some()) {
+            if self.store.entry().is_some()
+                && self.store.schema() != Some(promised)
+                && let Some((_, misfit)) = rows.share().split_faults().0.held_to(promised).faults().first()
+            {
                 return Err(self
                     .store
                     .foreign(format_args!("a row of the entry is not {promised} ({misfit})")));
@@ -101,13 +112,28 @@ struct Lazy {
     stored: Stored,
     input: Arc<dyn Indexed>,
     python: bool,
+    threads: usize,
+    pace: Mutex<Pace>,
     keeper: Arc<Keeper>,
     site: Site,
 }
 
 impl Lazy {
-    /// Computes and stores rows. Those that fail are not stored.
-    fn compute(&self, numbers: &[u64]) -> Result<Rows> {
+    /// Computes and stores rows, in pieces short enough that little is lost if the process is stopped.
+    fn compute(&self, mut numbers: &[u64]) -> Result<Rows> {
+        let mut parts = Vec::new();
+        while !numbers.is_empty() {
+            let count = lock(&self.pace).rows().max(self.threads).min(numbers.len());
+            let (rows, time) = exec::timed(|| self.compute_piece(&numbers[..count]));
+            lock(&self.pace).observe(count, time, 0);
+            parts.push(rows?);
+            numbers = &numbers[count..];
+        }
+        Rows::concat(parts)
+    }
+
+    /// The rows that fail are not stored.
+    fn compute_piece(&self, numbers: &[u64]) -> Result<Rows> {
         let (store, rows) =
             (&self.stored.store, self.input.gather(Keys::new(Pass::default(), numbers.to_vec()))?);
         let good: Vec<_> = rows.good_rows().map(|row| numbers[row]).collect();

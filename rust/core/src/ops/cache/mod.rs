@@ -6,12 +6,13 @@ mod load;
 mod streamed;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 pub use build::build_cache;
 pub use load::load;
 
-use crate::cache::{Entry, Identity, Order, Store};
+use crate::cache::{Entry, Identity, Order, Store, admin};
 use crate::data::{Placement, Schema};
 use crate::order::Pass;
 use crate::plan::{
@@ -50,6 +51,20 @@ pub fn cache(
     Node::new(Cache(Keeper::new(directory, key, options.expected.clone())), vec![input], options)
 }
 
+/// Writes the dataset for `load`. An earlier save is replaced only once this one is complete.
+pub fn save(input: Dataset, directory: &Path) -> Result<()> {
+    let key = admin::key_for_saving();
+    let saved = cache(
+        input,
+        Some(directory.into()),
+        Some(key.clone()),
+        Options { name: Some("save".into()), expected: None },
+    )?;
+    build_cache(&saved)
+        .inspect_err(|_| _ = admin::find(directory, Some(&key)).and_then(|entry| admin::remove(&entry)))?;
+    admin::remove_earlier_saves(directory)
+}
+
 struct Cache(Arc<Keeper>);
 
 /// Finds a cache's entry on first use, and holds its store.
@@ -58,13 +73,15 @@ struct Keeper {
     key: Option<String>,
     /// The caller's `element_spec=`.
     expected: Option<Schema>,
-    identity: OnceLock<Identity>,
+
     state: PerProcess<State>,
 }
 
 #[derive(Default)]
 struct State {
     store: Mutex<Option<Arc<Store>>>,
+    /// With the time from which it is worth checking again.
+    identity: Mutex<Option<(Identity, Instant)>>,
     computing: indexed::Computing,
 }
 
@@ -74,7 +91,7 @@ fn order(node: &Node) -> Order {
 
 impl Keeper {
     fn new(directory: Option<PathBuf>, key: Option<String>, expected: Option<Schema>) -> Arc<Self> {
-        Arc::new(Self { directory, key, expected, identity: OnceLock::new(), state: PerProcess::new() })
+        Arc::new(Self { directory, key, expected, state: PerProcess::new() })
     }
 
     /// A forked child keeps what is in memory, and opens what is on disk for itself.
@@ -83,7 +100,12 @@ impl Keeper {
             let inherited = parent
                 .filter(|_| self.directory.is_none())
                 .and_then(|parent| parent.store.try_lock().ok()?.as_ref()?.branch());
-            State { store: Mutex::new(inherited.map(Arc::new)), ..State::default() }
+            let identity = parent.and_then(|parent| parent.identity.try_lock().ok()?.clone());
+            State {
+                store: Mutex::new(inherited.map(Arc::new)),
+                identity: Mutex::new(identity),
+                ..State::default()
+            }
         })
     }
 
@@ -109,26 +131,44 @@ impl Keeper {
         Ok(current.get_or_insert(store).clone())
     }
 
-    fn identity(&self, input: &Node, directory: &Path) -> Result<&Identity> {
-        if self.identity.get().is_none() {
-            let stages = if self.key.is_some() { input.outline() } else { input.digests(directory)? };
-            let identity = Identity { key: self.key.clone(), parts: input.parts()?, stages };
-            let entry = Entry::at(&directory.join(identity.entry_name()));
-            if self.identity.set(identity.clone()).is_ok() && !entry.directory.exists() {
-                entry.explain_novelty(&identity)?;
-            }
+    fn identity(&self, input: &Node, directory: &Path) -> Result<Identity> {
+        let known = lock(&self.state().identity).clone();
+        known.map_or_else(|| self.identify(input, directory), |(identity, _)| Ok(identity))
+    }
+
+    fn identify(&self, input: &Node, directory: &Path) -> Result<Identity> {
+        let start = Instant::now();
+        let stages = if self.key.is_some() { input.outline() } else { input.digests(directory)? };
+        let identity = Identity { key: self.key.clone(), parts: input.parts()?, stages };
+        let (name, cost) = (identity.entry_name(), start.elapsed());
+        let due = if cost > Duration::from_millis(100) { Instant::now() + 10 * cost } else { start };
+        let previous = lock(&self.state().identity).replace((identity.clone(), due));
+        if previous.is_none_or(|(previous, _)| previous.entry_name() != name) {
+            let outdated = lock(&self.state().store).take();
+            drop(outdated);
+            let entry = Entry::at(&directory.join(name));
+            (!entry.directory.exists()).then(|| entry.explain_novelty(&identity)).transpose()?;
         }
-        Ok(self.identity.get().expect("it has been set"))
+        Ok(identity)
+    }
+
+    /// A value that a function refers to may have changed since the last pass. The rows that it computes
+    /// from now on must not join those of the old fingerprint.
+    fn identify_again(&self, input: &Node) -> Result<()> {
+        let due = lock(&self.state().identity).as_ref().is_some_and(|(_, due)| *due <= Instant::now());
+        match &self.directory {
+            Some(directory) if due && self.key.is_none() && self.finished().is_none() => {
+                self.identify(input, directory).map(drop)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn open(&self, node: &Node) -> Result<Store> {
         let Some(directory) = &self.directory else { return Ok(Store::in_memory(order(node))) };
         let (input, identity) = (node.input(), self.identity(node.input(), directory)?);
-        let store = Store::open(
-            Entry::at(&directory.join(identity.entry_name())),
-            Some(identity.clone()),
-            order(node),
-        )?;
+        let store =
+            Store::open(Entry::at(&directory.join(identity.entry_name())), Some(identity), order(node))?;
         // A key vouches for the values, but the types are worth one call. If that fails, the cache is all
         // the more needed.
         let effort =
@@ -223,6 +263,7 @@ impl Op for Cache {
     }
 
     fn prepare(&self, site: &Site) -> Result<()> {
+        self.0.identify_again(site.node.input())?;
         let store = self.0.store(&site.node)?;
         if store.finished().is_some() {
             return Ok(());
@@ -271,7 +312,7 @@ impl Op for Cache {
         indexed::open(&self.0, site)
     }
 
-    fn stream(&self, site: &Site, _pass: Pass, _from: Option<&Restart>) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(streamed::Filling::open(&self.0, site)?))
+    fn stream(&self, site: &Site, _pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(streamed::Filling::open(&self.0, site, from)?))
     }
 }

@@ -18,7 +18,11 @@ use crate::{Kind, Result};
 struct Note {
     /// A mark means something only to the same operators, which a key does not promise.
     pipeline: String,
+    /// Where the input goes on after the rows.
     mark: Mark,
+    /// If a bad element cut a chunk short: the mark after that chunk. Replaying up to it proves all the rows.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    proof: Option<Mark>,
 }
 
 pub(super) struct Filling {
@@ -35,7 +39,7 @@ pub(super) struct Filling {
 
 impl Filling {
     /// Each filling has a store of its own, so that two runs of a stream are never mixed.
-    pub fn open(keeper: &Arc<Keeper>, site: &Site) -> Result<Self> {
+    pub fn open(keeper: &Arc<Keeper>, site: &Site, from: Option<&Restart>) -> Result<Self> {
         let store =
             match keeper.opened().filter(|_| keeper.directory.is_none()).and_then(|store| store.branch()) {
                 Some(store) => store,
@@ -51,22 +55,42 @@ impl Filling {
             pace: Pace::new(true),
             storing: true,
         };
-        let (has_rows, gap) = filling.store().stretch(0);
-        // The input must prove to be the same before any of the stored rows is delivered.
-        if has_rows && filling.store().finished().is_none() {
-            match filling.open_input(gap) {
-                Err(error) if matches!(error.kind(), Kind::State) => {
-                    host::log(
-                        Level::Warning,
-                        &format!("{} starts over, leaving {gap} stored rows: {error}", site.node.label()),
-                    )?;
-                    filling.stored = Stored::new(Arc::new(filling.store().afresh()), site)?;
-                }
-                opened => filling.input = Some(opened?),
+        match filling.prove() {
+            Err(error) if matches!(error.kind(), Kind::State) => {
+                let (label, rows) = (site.node.label(), filling.store().count());
+                host::log(
+                    Level::Warning,
+                    &format!("{label} starts over, leaving {rows} stored rows: {error}"),
+                )?;
+                filling.stored = Stored::new(Arc::new(filling.store().afresh()), site)?;
             }
+            // The input's own failure comes up again, in its place.
+            Err(error) if matches!(error.kind(), Kind::Foreign(_)) => {}
+            proved => proved?,
+        }
+        if let Some(from) = from.filter(|_| filling.store().count() == 0) {
+            filling.input = Some(site.open_input(Pass::default(), Some(from))?);
         }
         keeper.install(filling.store());
         Ok(filling)
+    }
+
+    /// Replays the input up to the last stored row, before any is delivered. It fails if a source differs.
+    fn prove(&mut self) -> Result<()> {
+        if self.store().count() == 0 || self.store().finished().is_some() {
+            return Ok(());
+        }
+        let note = self
+            .note_before(u64::MAX)?
+            .ok_or_else(|| error!(State, "the pipeline's operators have changed."))?;
+        self.input = Some(self.site.input().open(Pass::default(), &note.proof.unwrap_or(note.mark))?);
+        Ok(())
+    }
+
+    fn note_before(&self, position: u64) -> Result<Option<Note>> {
+        let note =
+            self.store().note_before(position)?.and_then(|note| serde_json::from_slice::<Note>(&note).ok());
+        Ok(note.filter(|note| note.pipeline == self.pipeline))
     }
 
     pub fn store(&self) -> &Arc<Store> {
@@ -74,11 +98,7 @@ impl Filling {
     }
 
     fn open_input(&self, position: u64) -> Result<Cursor> {
-        let note = self
-            .store()
-            .note_before(position)?
-            .and_then(|(_, note)| serde_json::from_slice::<Note>(&note).ok());
-        let restart = note.filter(|note| note.pipeline == self.pipeline).and_then(|note| note.mark.restart);
+        let restart = self.note_before(position)?.and_then(|note| note.mark.restart);
         self.site.input().open(Pass::default(), &Mark { position, restart })
     }
 
@@ -96,6 +116,7 @@ impl Filling {
             None => self.open_input(self.position)?,
         };
         let (store, known) = (self.store().clone(), self.site.node.input());
+        let before = input.mark();
         let Some(rows) = input.next(want)? else {
             if self.storing {
                 store.finish(self.position, known.schema(Effort::Known)?)?;
@@ -112,8 +133,12 @@ impl Filling {
         if self.storing {
             let good = rows.faults().first().map_or(rows.len(), |(row, _)| *row);
             let end = self.position + good as u64;
-            let mark = if good == rows.len() { input.mark() } else { Mark::at(end) };
-            let note = serde_json::to_vec(&Note { pipeline: self.pipeline.clone(), mark })
+            let (mark, proof) = if good == rows.len() {
+                (input.mark(), None)
+            } else {
+                (before.advanced(good as u64), Some(input.mark()))
+            };
+            let note = serde_json::to_vec(&Note { pipeline: self.pipeline.clone(), mark, proof })
                 .expect("it is plain data");
             self.site.env.run.flush_at_end(store.clone());
             store.write(
@@ -150,7 +175,11 @@ impl Stream for Filling {
         Ok(passed + crate::plan::skip_by_reading(self, count - passed)?)
     }
 
+    /// It needs only a position. The input's mark is for a cache downstream, whose rows it proves.
     fn restart(&self, _position: u64) -> Option<Arc<Restart>> {
-        None
+        self.input
+            .as_ref()
+            .filter(|_| self.site.env.checks_replay)
+            .and_then(|input| Restart::new(0, [], [input.mark()]))
     }
 }
