@@ -45,6 +45,14 @@ def test_blocks_keep_their_order_and_lines(tmp_path):
     assert script(page) == "\n\na = 1" + "\n" * 7 + "b = a\n"
 
 
+def test_the_tf_data_table_says_which_methods_exist():
+    text = (ROOT / "docs/coming-from-tf-data.md").read_text("utf-8")
+    rows = re.findall(r"^\| `(\w+)` \| (\w*)", text.partition("## Every method")[2], re.MULTILINE)
+    assert rows
+    for method, verdict in rows:
+        assert hasattr(fl.Dataset, method) == (verdict != "Absent"), method
+
+
 @pytest.mark.parametrize("name", MODULES)
 def test_docstrings(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
