@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from . import _arguments, _core, _elsewhere
 from ._functions import UserFunction
@@ -40,6 +40,15 @@ def _to_native(argument: Any) -> Any:
     return argument._native() if hasattr(type(argument), "_native") else argument
 
 
+def _snapshot(value: Any) -> Any:
+    """New dicts and lists around the same arrays, so that the caller may reuse theirs."""
+    if type(value) is tuple:
+        return tuple(map(_snapshot, value))
+    if isinstance(value, dict):
+        return {key: _snapshot(item) for key, item in value.items()}
+    return list(value) if type(value) is list else value
+
+
 class Inputs(list[Any]):
     """Several datasets or steps, as one argument."""
 
@@ -59,7 +68,7 @@ class DatasetBase(metaclass=_Explaining):
 
     def _make(self, constructor: str, *arguments: Any) -> Self:
         self._node = getattr(_core, constructor)(*map(_to_native, arguments))
-        self._recipe = constructor, arguments
+        self._recipe = constructor, _snapshot(arguments)
         return self
 
     def _native(self) -> _core.Node:
@@ -113,6 +122,12 @@ class DatasetBase(metaclass=_Explaining):
                 "this dataset's length is unknown until it has been read. A finished cache() has one."
             )
         return length
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(
+            "a dataset is not an array, and cannot be an element. Read it with batch(), or join datasets with "
+            "flat_map, interleave, concatenate or sample_from_datasets."
+        )
 
     def __bool__(self) -> bool:
         return True

@@ -80,8 +80,8 @@ def _view(value: Any) -> np.ndarray[Any, Any]:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(
-            f"a list must be rectangular to become an array ({error}) For rows of different lengths, use "
-            "Dataset.from_sequence(rows); for separate leaves, use a tuple."
+            f"a list must be rectangular to become an array ({error}) For separate leaves, use a tuple; "
+            "for a dataset of rows of different lengths, use Dataset.from_sequence(rows)."
         ) from None
 
 

@@ -1,5 +1,6 @@
 """Thread pools that datasets can share."""
 
+import threading
 from typing import Any
 
 from . import _core
@@ -29,3 +30,13 @@ class ThreadPool:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ThreadPool, (self.num_threads, self.name)
+
+
+def enter_thread(name: str) -> None:
+    """Called on a pool thread before its first function."""
+    threading.current_thread().name = name
+
+
+def leave_thread() -> None:
+    """Before 3.13, `threading` would list a thread that it did not start for ever."""
+    getattr(threading, "_active", {}).pop(threading.get_ident(), None)

@@ -15,6 +15,7 @@ def as_dtype(dtype: Any) -> np.dtype[Any] | type[bytes] | type[str]:
     """`bytes`, `str`, or a NumPy dtype in native byte order."""
     if dtype is None:
         raise TypeError("a dtype is needed, such as np.float32, bytes or str.")
+    dtype = getattr(dtype, "as_numpy_dtype", dtype)  # TensorFlow's dtypes
     found = dtype_named(dtype) if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
     if found.kind in "SUT":
         return bytes if found.kind == "S" else str

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use feedline_core::data::stack::Padding;
 use feedline_core::data::{Collector, Rows, Schema};
@@ -43,6 +44,13 @@ impl Callback {
         holder.getattr(name).map_err(|error| captured(py, error))
     }
 
+    fn keep(&self, object: Bound<PyAny>) -> Result<Kept> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let (py, key) = (object.py(), NEXT.fetch_add(1, Ordering::Relaxed));
+        self.attribute(py, "kept")?.set_item(key, object).map_err(|error| captured(py, error))?;
+        Ok(Kept { holder: self.holder.clone_ref(py), key })
+    }
+
     /// Calls the function on each row, and hands each result, or the error in its place, to `receive`.
     fn call_each<'py>(
         &self,
@@ -75,6 +83,25 @@ impl Callback {
             }
         }
         Ok(())
+    }
+}
+
+/// Something that a function returned, and that is still in use. It too is owned by the function's holder.
+struct Kept {
+    holder: Py<PyWeakrefReference>,
+    key: u64,
+}
+
+impl Kept {
+    fn access<'py>(&self, py: Python<'py>, method: &str) -> Option<Bound<'py, PyAny>> {
+        self.holder.bind(py).upgrade()?.getattr("kept").ok()?.call_method1(method, (self.key,)).ok()
+    }
+}
+
+impl Drop for Kept {
+    /// A generator that was left midway closes its files now.
+    fn drop(&mut self) {
+        let _ = attached(|py| Ok(self.access(py, "pop").is_some()));
     }
 }
 
@@ -181,7 +208,8 @@ impl Function for Callback {
                 let node = node.ok_or_else(|| {
                     error!(Type, "the function must return a Dataset, not {}.", result.get_type())
                 })?;
-                made = Some((node.get().dataset.clone(), Box::new(result.unbind()) as Box<dyn Any + Send>));
+                made =
+                    Some((node.get().dataset.clone(), Box::new(self.keep(result)?) as Box<dyn Any + Send>));
                 Ok(())
             })
         })?;
@@ -200,20 +228,22 @@ impl Generator for Callback {
             let next = made
                 .and_then(|made| made.try_iter()?.getattr("__next__"))
                 .map_err(|error| captured(py, error))?;
-            Ok(Box::new(Running { next: Some(next.unbind()) }) as Box<dyn Elements>)
+            Ok(Box::new(Running { next: Some(self.keep(next)?) }) as Box<dyn Elements>)
         })
     }
 }
 
 struct Running {
     /// Absent once it has ended.
-    next: Option<Py<PyAny>>,
+    next: Option<Kept>,
 }
 
 impl Elements for Running {
     fn pull(&mut self, count: usize, out: &mut Collector) -> Result<()> {
         attached(|py| {
-            let Some(next) = self.next.as_ref().map(|next| next.bind(py).clone()) else { return Ok(()) };
+            let Some(next) = &self.next else { return Ok(()) };
+            let next =
+                next.access(py, "__getitem__").ok_or_else(|| error!(Cancelled, "the dataset was dropped"))?;
             let (mut receiver, no_args) = (Receiver::default(), PyTuple::empty(py));
             for _ in 0..count {
                 may_go_on()?;
@@ -228,18 +258,6 @@ impl Elements for Running {
             }
             Ok(())
         })
-    }
-}
-
-impl Drop for Running {
-    /// Lets a generator that was left midway close its files now, rather than at some later call.
-    fn drop(&mut self) {
-        if let Some(next) = self.next.take() {
-            let _ = attached(|py| {
-                next.drop_ref(py);
-                Ok(())
-            });
-        }
     }
 }
 

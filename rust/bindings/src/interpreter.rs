@@ -57,8 +57,8 @@ pub fn attached<T>(work: impl FnOnce(Python) -> Result<T>) -> Result<T> {
     }
     Python::attach(|py| {
         exec::excuse(asked.elapsed());
-        if let Some(pool) = pool.filter(|_| KEPT_STATE.get().is_none()) {
-            settle_in(py, &pool).map_err(|error| captured(py, error))?;
+        if pool.is_some() && KEPT_STATE.get().is_none() {
+            settle_in(py).map_err(|error| captured(py, error))?;
         }
         work(py)
     })
@@ -70,15 +70,10 @@ pub fn asking<T>(work: impl FnOnce(Python) -> PyResult<T>) -> Result<T> {
 }
 
 /// Makes this thread one lasting Python thread, so that `threading.local` values survive between calls.
-fn settle_in(py: Python, pool: &Pool) -> PyResult<()> {
+fn settle_in(py: Python) -> PyResult<()> {
     // SAFETY: we are attached. `leave_thread` makes the matching release, on this thread.
     KEPT_STATE.set(Some(unsafe { ffi::PyGILState_Ensure() }));
-    if pool.is_by_user() {
-        py.import("threading")?
-            .call_method0("current_thread")?
-            .setattr("name", std::thread::current().name())?;
-    }
-    Ok(())
+    py.import("feedline._pool")?.call_method1("enter_thread", (std::thread::current().name(),)).map(drop)
 }
 
 /// Fails if the next call should not be made.
@@ -172,8 +167,11 @@ impl Host for Interpreter {
 
     fn leave_thread(&self) {
         if let (Some(state), Some(_inside)) = (KEPT_STATE.take(), Inside::enter()) {
-            // SAFETY: it matches the call in `settle_in`, and we are attached, as we were then.
-            Python::attach(|_| unsafe { ffi::PyGILState_Release(state) });
+            Python::attach(|py| {
+                let _ = py.import("feedline._pool").and_then(|pool| pool.call_method0("leave_thread"));
+                // SAFETY: it matches the call in `settle_in`, and we are attached, as we were then.
+                unsafe { ffi::PyGILState_Release(state) }
+            });
         }
     }
 }

@@ -129,6 +129,12 @@ impl Iterator {
             .unwrap_or_else(|panic| Err(Error::from_panic(panic.as_ref()).into()))
     }
 
+    /// The next element, as `next(iterator)` gives it.
+    #[pyo3(name = "next")]
+    fn next_or_stop<'py>(&self, py: Python<'py>) -> Fallible<Bound<'py, PyAny>> {
+        Ok(self.__next__(py)?.ok_or_else(|| pyo3::exceptions::PyStopIteration::new_err(()))?)
+    }
+
     /// The position after the last delivered element, as a small dict that JSON can hold.
     fn state_dict<'py>(&self, py: Python<'py>) -> Fallible<Bound<'py, PyAny>> {
         let state = match detached(py, || self.progress.state())? {

@@ -43,7 +43,7 @@ pub struct Store {
     finished: OnceLock<u64>,
     shelf: RwLock<Shelf>,
     writing: Mutex<Writing>,
-    /// A write failed, so the shelf may list rows that are gone.
+    /// Set once the shelf may list rows that are gone. The next use opens another store.
     failure: OnceLock<Error>,
 }
 
@@ -137,6 +137,15 @@ impl Store {
 
     pub fn is_broken(&self) -> bool {
         self.failure.get().is_some()
+    }
+
+    /// Gives up on a finished entry that has since been pruned or repaired, so that it is opened anew.
+    pub fn notice_removal(&self) {
+        let index =
+            self.entry().filter(|_| self.finished().is_some()).map(|entry| entry.directory.join(name::INDEX));
+        if let Some(index) = index.filter(|index| !index.exists()) {
+            self.break_with(&files::unreadable(&index, &std::io::ErrorKind::NotFound.into()));
+        }
     }
 
     fn check_unbroken(&self) -> Result<()> {
@@ -335,6 +344,7 @@ impl Store {
         match read() {
             _ if rows.is_empty() => Ok(Rows::default()),
             Err(error) if matches!(error.kind(), Kind::Cache) && rows.len() == 1 => {
+                self.break_with(&error);
                 Ok(Rows::failed(1, &error))
             }
             Err(error) if matches!(error.kind(), Kind::Cache) => {

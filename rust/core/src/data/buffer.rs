@@ -103,7 +103,7 @@ impl Spares {
         self.oldest_first.push_back(allocation);
         // Batches too large for the allowance are worth keeping for as long as others are in flight.
         let largest = || self.oldest_first.iter().map(|spare| spare.capacity).max().unwrap_or(0);
-        let extra = if self.spare_bytes > SPARE_BYTES { self.lent_bytes.min(2 * largest()) } else { 0 };
+        let extra = if self.spare_bytes > SPARE_BYTES { self.lent_bytes.min(8 * largest()) } else { 0 };
         let mut surplus = Vec::new();
         while self.spare_bytes > SPARE_BYTES + extra
             && let Some(oldest) = self.oldest_first.pop_front()

@@ -6,9 +6,6 @@ use super::{Cell, Column, Extents, Faults, Nest, Placement, Rows, Shape, Writer,
 use crate::exec::Pool;
 use crate::{Error, Result};
 
-/// From this size on, a batch is worth copying on several threads.
-const PARALLEL_FROM: usize = 4 << 20;
-
 /// How one leaf is padded.
 #[derive(Clone, Default)]
 pub struct Padding {
@@ -21,7 +18,9 @@ pub struct Padding {
 pub struct Stacker<'a> {
     /// One per leaf; without it, shapes must be equal.
     pub padding: Option<&'a [Padding]>,
-    pub parallel: Option<bool>,
+    /// A batch of this many bytes is copied on several threads.
+    pub parallel_from: usize,
+    pub placement: Placement,
     pub pool: &'a Pool,
     pub stage: &'a str,
     /// Which element of the input each row is, for messages.
@@ -47,7 +46,7 @@ impl Stacker<'_> {
             return Ok(Rows::default().with_faults(faults));
         };
         let stack = |(leaf, column): (usize, Column)| match self.padding {
-            Some(padding) if column.rank() > 0 => pad_column(&column, &groups, &padding[leaf]),
+            Some(padding) if column.rank() > 0 => self.pad_column(&column, &groups, &padding[leaf]),
             _ => self.stack_column(column, &groups),
         };
         let columns = rows.into_columns().into_iter().enumerate().map(stack).collect::<Result<_>>()?;
@@ -103,7 +102,7 @@ impl Stacker<'_> {
             }
         }
         let extents = column.extents();
-        let mut writer = Writer::new(column.dtype(), column.rank() + 1, groups.len(), Placement::Apart);
+        let mut writer = Writer::new(column.dtype(), column.rank() + 1, groups.len(), self.placement);
         let mut shape = Shape::from_elem(0, column.rank() + 1);
         for group in groups {
             shape[0] = group.len();
@@ -112,7 +111,7 @@ impl Stacker<'_> {
             if column.dtype().is_string() && column.rank() == 0 {
                 let out = writer.push(&shape, size + strings::PREFIX * group.len())?;
                 group.clone().fold(out, |out, row| strings::write(column.cell_in_sequence(row).bytes, out));
-            } else if self.parallel.unwrap_or(size >= PARALLEL_FROM) {
+            } else if size >= self.parallel_from {
                 self.copy_in_parallel(&column, group.clone(), writer.push(&shape, size)?);
             } else {
                 column.copy_to(group.clone(), writer.push(&shape, size)?);
@@ -132,36 +131,41 @@ impl Stacker<'_> {
         }
         self.pool.share(parts, |(part, slot)| column.copy_to(part, slot));
     }
-}
-
-fn pad_column(column: &Column, groups: &[Range<usize>], padding: &Padding) -> Result<Column> {
-    let (dtype, extents) = (column.dtype(), column.extents());
-    let mut writer = Writer::new(dtype, column.rank() + 1, groups.len(), Placement::Apart);
-    for group in groups {
-        let longest = |axis: usize| group.clone().map(|row| extents.shape(row)[axis]).max().unwrap_or(0);
-        let dim = |axis| padding.shape.get(axis).copied().flatten().unwrap_or_else(|| longest(axis));
-        let shape: Shape = std::iter::once(group.len()).chain((0..column.rank()).map(dim)).collect();
-        let size = shape.iter().fold(dtype.size().max(1), |size, &dim| size.saturating_mul(dim));
-        if dtype.is_string() {
-            let mut bytes = Vec::new();
-            for cell in group.clone().map(|row| column.cell(row)) {
-                pad_strings(
-                    &mut strings::items(cell),
-                    Some(cell.shape),
-                    &shape[1..],
-                    &padding.value,
-                    &mut bytes,
-                );
-            }
-            writer.push_cell(Cell { shape: &shape, bytes: &bytes })?;
-        } else {
-            let out = writer.push(&shape, size)?;
-            for (row, slot) in group.clone().zip(out.chunks_exact_mut((size / group.len()).max(1))) {
-                pad_numbers(column.cell_in_sequence(row), &shape[1..], &padding.value, slot);
+    fn pad_column(&self, column: &Column, groups: &[Range<usize>], padding: &Padding) -> Result<Column> {
+        let (dtype, extents) = (column.dtype(), column.extents());
+        let mut writer = Writer::new(dtype, column.rank() + 1, groups.len(), self.placement);
+        for group in groups {
+            let longest = |axis: usize| group.clone().map(|row| extents.shape(row)[axis]).max().unwrap_or(0);
+            let dim = |axis| padding.shape.get(axis).copied().flatten().unwrap_or_else(|| longest(axis));
+            let shape: Shape = std::iter::once(group.len()).chain((0..column.rank()).map(dim)).collect();
+            let size = shape.iter().fold(dtype.size().max(1), |size, &dim| size.saturating_mul(dim));
+            if dtype.is_string() {
+                let mut bytes = Vec::new();
+                for cell in group.clone().map(|row| column.cell(row)) {
+                    pad_strings(
+                        &mut strings::items(cell),
+                        Some(cell.shape),
+                        &shape[1..],
+                        &padding.value,
+                        &mut bytes,
+                    );
+                }
+                writer.push_cell(Cell { shape: &shape, bytes: &bytes })?;
+            } else {
+                let out = writer.push(&shape, size)?;
+                let slots = group.clone().zip(out.chunks_exact_mut((size / group.len()).max(1)));
+                let pad = |(row, slot)| {
+                    pad_numbers(column.cell_in_sequence(row), &shape[1..], &padding.value, slot)
+                };
+                if size >= self.parallel_from {
+                    self.pool.share(slots.collect(), pad)
+                } else {
+                    slots.for_each(pad)
+                }
             }
         }
+        Ok(writer.finish())
     }
-    Ok(writer.finish())
 }
 
 #[inline]

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering};
+
 use std::sync::{Arc, Mutex, Weak};
 
 use rayon_core::{ThreadPool, ThreadPoolBuilder};
@@ -35,7 +35,8 @@ struct Threads {
     rayon: Mutex<Option<Arc<ThreadPool>>>,
     /// Rayon prefers a thread's own jobs, which would let one iterator starve another. This is fair.
     queue: Arc<Mutex<VecDeque<Job>>>,
-    blocked: AtomicUsize,
+    /// For each of its threads that is blocked, the pool that it waits for.
+    awaited: Mutex<Vec<Pool>>,
 }
 
 /// The cores that this process may use, shared out among the ranks on its machine.
@@ -150,17 +151,45 @@ impl Pool {
         !lock(&self.threads().queue).is_empty()
     }
 
-    /// Runs `wait`, and meanwhile counts this thread as blocked in its own pool.
-    pub(super) fn blocking<T>(wait: impl FnOnce() -> T) -> T {
-        let Some(pool) = Self::current() else { return wait() };
-        pool.threads().blocked.fetch_add(1, Ordering::Relaxed);
-        let result = wait();
-        pool.threads().blocked.fetch_sub(1, Ordering::Relaxed);
-        result
+    /// Notes, until the result is dropped, that this thread is blocked on this pool's work.
+    pub(super) fn await_from_here(&self) -> Option<Awaiting> {
+        let waiter = Self::current()?;
+        lock(&waiter.threads().awaited).push(self.clone());
+        Some(Awaiting { waiter, awaited: self.clone() })
     }
+}
 
-    /// Whether all its threads wait for other pools, which may be waiting for this one.
-    pub(super) fn is_all_blocked(&self) -> bool {
-        self.threads().blocked.load(Ordering::Relaxed) >= self.size()
+pub(super) struct Awaiting {
+    waiter: Pool,
+    awaited: Pool,
+}
+
+impl Awaiting {
+    /// Whether the awaited pool has no thread to spare, because it waits in turn for the waiter's.
+    pub fn is_circular(&self) -> bool {
+        let mut reached = lock(&self.awaited.threads().awaited).clone();
+        if reached.len() < self.awaited.size() {
+            return false;
+        }
+        let mut next = 0;
+        while let Some(pool) = reached.get(next).cloned() {
+            let further = lock(&pool.threads().awaited).clone();
+            for pool in further {
+                if !reached.contains(&pool) {
+                    reached.push(pool);
+                }
+            }
+            next += 1;
+        }
+        reached.contains(&self.waiter)
+    }
+}
+
+impl Drop for Awaiting {
+    fn drop(&mut self) {
+        let mut awaited = lock(&self.waiter.threads().awaited);
+        if let Some(own) = awaited.iter().position(|pool| *pool == self.awaited) {
+            awaited.swap_remove(own);
+        }
     }
 }

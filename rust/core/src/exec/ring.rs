@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use super::pool::Awaiting;
 use super::{Pool, TICK, job};
 use crate::Result;
 use crate::error::catching;
@@ -103,7 +104,7 @@ impl<T: Send + 'static> Ring<T> {
     /// The oldest job's result. After an error, the ring must be dropped.
     pub fn pop(&mut self) -> Result<Option<T>> {
         let shared = &self.0;
-        let (mut spun, mut deadlocked) = (false, false);
+        let (mut spun, mut awaiting) = (false, None::<Awaiting>);
         loop {
             let mut state = lock(&shared.state);
             if let Some(result) = state.results.front_mut().and_then(Option::take) {
@@ -114,10 +115,13 @@ impl<T: Send + 'static> Ring<T> {
             if state.results.is_empty() && state.waiting.is_empty() {
                 return Ok(None);
             }
-            if (state.consumer_helps || shared.pool.is_current() || deadlocked)
+            // Pools that wait for each other in a circle would never move.
+            let deadlocked = || awaiting.as_ref().is_some_and(Awaiting::is_circular);
+            if (state.consumer_helps || shared.pool.is_current() || deadlocked())
                 && let Some((number, job)) = state.start()
             {
                 drop(state);
+                awaiting = None;
                 let result = job::waiting(|| catching(job));
                 // An interrupt must not queue behind results that are still being made.
                 let interrupted = result.as_ref().err().filter(|error| !error.is_in_order()).cloned();
@@ -127,22 +131,16 @@ impl<T: Send + 'static> Ring<T> {
                 let seen = shared.finishes.load(Ordering::Acquire);
                 drop(state);
                 spun = !job::waiting(|| spin_while(|| shared.finishes.load(Ordering::Acquire) == seen));
+                awaiting = awaiting.or_else(|| shared.pool.await_from_here());
             } else {
                 state.consumer_sleeps = true;
-                let mut state = job::waiting(|| Pool::blocking(|| wait(&shared.finished, state, TICK)));
+                let mut state = job::waiting(|| wait(&shared.finished, state, TICK));
                 state.consumer_sleeps = false;
-                // Pools that wait for each other in a circle would never move.
-                deadlocked = state.running == 0 && shared.pool.is_all_blocked() && is_circular(&shared.pool);
                 drop(state);
                 job::check()?;
             }
         }
     }
-}
-
-/// Only pools that the user shares between stages can wait in a circle; private ones form a chain.
-fn is_circular(pool: &Pool) -> bool {
-    pool.is_by_user() && Pool::current().is_some()
 }
 
 /// Whether `unchanged` stopped being true in time.

@@ -9,8 +9,8 @@ use crate::Result;
 use crate::data::{Placement, Rows, Schema};
 use crate::order::{Deal, Keys, Pass};
 use crate::plan::{
-    Access, Chunk, Cursor, Dataset, Effort, Env, Indexed, Length, Node, Op, Options, Queue, Restart, Site,
-    Stream, Traits,
+    Access, Cursor, Dataset, Effort, Env, Indexed, Length, Making, Node, Op, Options, Overlapped, Planner,
+    Queue, Restart, Site, Stream, Traits,
 };
 
 #[derive(Clone, Default)]
@@ -110,6 +110,7 @@ impl Op for Batch {
             stacks: true,
             divisible: true,
             builds_input: self.ranks.is_some(),
+            drops_remainder: self.how.drop_remainder,
             ..Traits::default()
         }
     }
@@ -198,10 +199,11 @@ impl Op for Batch {
             input = input.with_node(super::share::push_down(&input.node, maker.rank, maker.deal.world_size)?);
             (maker.rank, maker.deal.world_size) = (0, 1);
         }
-        Ok(match maker.deal.world_size {
-            1 => Box::new(Stacked { input: input.open(pass, &mark)?, maker }),
-            _ => Box::new(Dealt { input: input.queue(pass, &mark)?, maker }),
-        })
+        let (maker, position) = (Arc::new(maker), Restart::start(from));
+        match maker.deal.world_size {
+            1 => Overlapped::copying(site, Stacked { input: input.open(pass, &mark)?, maker }, position),
+            _ => Overlapped::copying(site, Dealt { input: input.queue(pass, &mark)?, maker }, position),
+        }
     }
 }
 
@@ -212,6 +214,10 @@ struct Maker {
 }
 
 impl Maker {
+    fn later(self: &Arc<Self>, rows: Rows, reads: Vec<(Range<u64>, usize)>) -> Option<(usize, Making)> {
+        let maker = self.clone();
+        (!reads.is_empty()).then(|| (reads.len(), Box::new(move || maker.make(rows, &reads)) as Making))
+    }
     /// The elements that this rank reads in a step. With none of its own, it needs one to pad with.
     fn reads(&self, step: Range<u64>) -> (Range<u64>, usize) {
         let share = self.deal.share(step.clone(), self.rank);
@@ -292,11 +298,11 @@ impl Indexed for Batches {
 /// The batches of a stream that is all this rank's.
 struct Stacked {
     input: Cursor,
-    maker: Maker,
+    maker: Arc<Maker>,
 }
 
-impl Stream for Stacked {
-    fn next(&mut self, want: usize) -> Chunk {
+impl Planner for Stacked {
+    fn plan(&mut self, want: usize) -> Result<Option<(usize, Making)>> {
         let (deal, start) = (self.maker.deal, self.input.position());
         let mut rows = self.input.take(want.saturating_mul(deal.batch_size as usize))?;
         let length = rows.len() as u64;
@@ -307,7 +313,7 @@ impl Stream for Stacked {
         if last.end - start < length {
             rows = rows.slice(0..(last.end - start) as usize);
         }
-        self.maker.make(rows, &reads).map(Some)
+        Ok(self.maker.later(rows, reads))
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {
@@ -318,11 +324,11 @@ impl Stream for Stacked {
 /// One rank's batches of a stream that every rank reads. Seeing two steps ahead is enough to even out the end.
 struct Dealt {
     input: Queue,
-    maker: Maker,
+    maker: Arc<Maker>,
 }
 
-impl Stream for Dealt {
-    fn next(&mut self, want: usize) -> Chunk {
+impl Planner for Dealt {
+    fn plan(&mut self, want: usize) -> Result<Option<(usize, Making)>> {
         let (deal, mut parts, mut reads) = (self.maker.deal, Vec::new(), Vec::new());
         while reads.len() < want {
             let (start, seen) =
@@ -339,7 +345,7 @@ impl Stream for Dealt {
             reads.push((start + range.start..start + range.end, real));
             self.input.advance(step.end as usize);
         }
-        (!reads.is_empty()).then(|| self.maker.make(Rows::concat(parts)?, &reads)).transpose()
+        Ok(self.maker.later(Rows::concat(parts)?, reads))
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {

@@ -4,9 +4,9 @@ use std::sync::{Arc, OnceLock};
 
 use crate::Result;
 use crate::data::stack::{Padding, Stacker};
-use crate::data::{Rows, Schema};
+use crate::data::{Placement, Rows, Schema};
 use crate::exec::Pool;
-use crate::plan::Site;
+use crate::plan::{Python, Site};
 
 /// Turns the user's `padded_shapes` and `padding_values` into one rule per leaf. How they are meant
 /// depends on the elements' nest and dtypes, which may not be known until the first is made.
@@ -53,9 +53,11 @@ impl Padder {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Batcher {
     pub padder: Option<Padder>,
-    parallel: Option<bool>,
+    parallel_from: usize,
+    placement: Placement,
     pool: Pool,
     pub label: Arc<str>,
 }
@@ -64,9 +66,22 @@ impl Batcher {
     pub fn new(site: &Site, padder: Option<Padder>, parallel: Option<bool>) -> Result<Self> {
         // The batches of a pipeline that ends on a named pool are made there, so it also shares the copy.
         let named = site.lane().pool.filter(Pool::is_by_user);
+        let parallel_from = match parallel {
+            Some(parallel) => {
+                if parallel {
+                    0
+                } else {
+                    usize::MAX
+                }
+            }
+            // Unless a function holds them up, the other threads are making other batches.
+            None if site.lane().python == Python::Never => 16 << 20,
+            None => 1 << 20,
+        };
         Ok(Self {
             padder,
-            parallel,
+            parallel_from,
+            placement: site.env.placement,
             pool: named.map_or_else(|| site.pool(), Ok)?,
             label: site.node.label().clone(),
         })
@@ -89,8 +104,14 @@ impl Batcher {
         padding: Option<&[Padding]>,
         position_of: &dyn Fn(usize) -> u64,
     ) -> Result<Rows> {
-        let stacker =
-            Stacker { padding, parallel: self.parallel, pool: &self.pool, stage: &self.label, position_of };
+        let stacker = Stacker {
+            padding,
+            parallel_from: self.parallel_from,
+            placement: self.placement,
+            pool: &self.pool,
+            stage: &self.label,
+            position_of,
+        };
         stacker.stack(rows, sizes)
     }
 }

@@ -10,8 +10,11 @@ use crate::Result;
 use crate::data::{Rows, Schema};
 use crate::order::Pass;
 use crate::plan::{
-    Chunk, Dataset, Effort, Held, Length, Node, Op, Options, Queue, Restart, Site, Stream, Traits,
+    Dataset, Effort, Held, Length, Making, Node, Op, Options, Overlapped, Planner, Queue, Restart, Site,
+    Stream, Traits,
 };
+
+const PINNED_CHUNKS: usize = 16;
 
 #[derive(Clone)]
 pub struct BucketOptions {
@@ -42,13 +45,7 @@ pub fn bucket_by_sequence_length(input: Dataset, how: BucketOptions, options: Op
     Node::new(Bucket(Arc::new(how)), vec![input], options)
 }
 
-pub(super) struct Bucket(Arc<BucketOptions>);
-
-impl Bucket {
-    pub fn drops_remainder(&self) -> bool {
-        self.0.drop_remainder
-    }
-}
+struct Bucket(Arc<BucketOptions>);
 
 impl Op for Bucket {
     fn kind(&self) -> &'static str {
@@ -57,7 +54,15 @@ impl Op for Bucket {
 
     fn traits(&self) -> Traits {
         let python = self.0.length.is_some();
-        Traits { python, heavy: true, stacks: true, sequential: true, divisible: true, ..Traits::default() }
+        Traits {
+            python,
+            heavy: true,
+            stacks: true,
+            sequential: true,
+            divisible: true,
+            drops_remainder: self.0.drop_remainder,
+            ..Traits::default()
+        }
     }
 
     fn arguments(&self) -> String {
@@ -97,8 +102,13 @@ impl Op for Bucket {
         let mut stream = Buckets {
             how: self.0.clone(),
             input: site.input().queue(pass, &Restart::input(from, 0)?)?,
-            batcher: Batcher::new(site, self.0.padder.clone(), None)?,
-            known: site.node.input().schema(Effort::Known)?,
+            stacker: Arc::new(BucketStacker {
+                how: self.0.clone(),
+                batcher: Batcher::new(site, self.0.padder.clone(), None)?,
+                known: site.node.input().schema(Effort::Known)?,
+            }),
+            chunks: 0,
+            old_before: 0,
             choices: VecDeque::new(),
             waiting: vec![Vec::new(); self.0.batch_sizes.len()],
         };
@@ -110,15 +120,17 @@ impl Op for Bucket {
                 stream.waiting[bucket].push(row);
             }
         }
-        Ok(Box::new(stream))
+        Overlapped::copying(site, stream, Restart::start(from))
     }
 }
 
 struct Buckets {
     how: Arc<BucketOptions>,
     input: Queue,
-    batcher: Batcher,
-    known: Option<Schema>,
+    stacker: Arc<BucketStacker>,
+    /// How many chunks have been read, and where the input was at the latest multiple of `PINNED_CHUNKS`.
+    chunks: usize,
+    old_before: u64,
     /// The lengths of the rows at hand in `input`.
     choices: VecDeque<Result<i64>>,
     waiting: Vec<Vec<Held>>,
@@ -136,13 +148,14 @@ fn natural_length(rows: &Rows, row: usize) -> Result<i64> {
 impl Buckets {
     fn read(&mut self) -> Result<Option<(Held, Result<usize>)>> {
         if self.choices.is_empty() && self.input.fill(1)? == 1 {
+            self.unpin_old_rows()?;
             let rows = self.input.view(0, self.input.at_hand())?;
             self.choices = match &self.how.length {
                 Some(function) => super::filter::ask(
                     &**function,
                     &rows,
                     Answer::Integer,
-                    &self.batcher.label,
+                    &self.stacker.batcher.label,
                     self.input.position(),
                 )?
                 .into(),
@@ -156,16 +169,50 @@ impl Buckets {
         let bucket = length.and_then(|length| match boundaries.partition_point(|boundary| *boundary <= length) {
             last if last == boundaries.len() && self.how.pad_to_boundary => {
                 let error = error!(Data, "its length is {length}, but pad_to_bucket_boundary needs all to be below the last boundary.");
-                Err(error.at_element(&self.batcher.label, row.position()))
+                Err(error.at_element(&self.stacker.batcher.label, row.position()))
             }
             bucket => Ok(bucket),
         });
         Ok(Some((row, bucket)))
     }
 
-    fn empty(&mut self, bucket: usize) -> Result<Rows> {
-        let held = std::mem::take(&mut self.waiting[bucket]);
-        let (rows, sizes) = (Held::collect(&held)?, std::iter::once(held.len()));
+    /// A row that waits for long would pin its whole chunk, so it gets a copy of its own.
+    fn unpin_old_rows(&mut self) -> Result<()> {
+        self.chunks += 1;
+        if self.chunks.is_multiple_of(PINNED_CHUNKS) {
+            let old_before = std::mem::replace(&mut self.old_before, self.input.position());
+            self.waiting
+                .iter_mut()
+                .flatten()
+                .filter(|row| row.position() < old_before)
+                .try_for_each(Held::unpin)?;
+        }
+        Ok(())
+    }
+
+    /// A bucket's number and its rows, or a bad element's error.
+    fn next_batch(&mut self) -> Result<Option<Result<(usize, Vec<Held>)>>> {
+        while let Some((row, bucket)) = self.read()? {
+            let Ok(bucket) = bucket else { return Ok(Some(bucket.map(|bucket| (bucket, Vec::new())))) };
+            self.waiting[bucket].push(row);
+            if self.waiting[bucket].len() as i64 >= self.how.batch_sizes[bucket] {
+                return Ok(Some(Ok((bucket, std::mem::take(&mut self.waiting[bucket])))));
+            }
+        }
+        let rest = self.waiting.iter().position(|rows| !rows.is_empty() && !self.how.drop_remainder);
+        Ok(rest.map(|bucket| Ok((bucket, std::mem::take(&mut self.waiting[bucket])))))
+    }
+}
+
+struct BucketStacker {
+    how: Arc<BucketOptions>,
+    batcher: Batcher,
+    known: Option<Schema>,
+}
+
+impl BucketStacker {
+    fn stack(&self, bucket: usize, held: &[Held]) -> Result<Rows> {
+        let (rows, sizes) = (Held::collect(held)?, std::iter::once(held.len()));
         let position_of = |row: usize| held[row].position();
         let Some(padder) = self.how.padder.as_ref().filter(|_| self.how.pad_to_boundary) else {
             return self.batcher.stack(rows, sizes, &position_of);
@@ -181,28 +228,19 @@ impl Buckets {
         }
         self.batcher.stack_padded(rows, sizes, Some(&rules), &position_of)
     }
-
-    fn next_batch(&mut self) -> Chunk {
-        while let Some((row, bucket)) = self.read()? {
-            let bucket = match bucket {
-                Ok(bucket) => bucket,
-                Err(error) => return Ok(Some(Rows::failed(1, &error))),
-            };
-            self.waiting[bucket].push(row);
-            if self.waiting[bucket].len() as i64 >= self.how.batch_sizes[bucket] {
-                return self.empty(bucket).map(Some);
-            }
-        }
-        let rest = self.waiting.iter().position(|rows| !rows.is_empty() && !self.how.drop_remainder);
-        rest.map(|bucket| self.empty(bucket)).transpose()
-    }
 }
 
-impl Stream for Buckets {
-    fn next(&mut self, want: usize) -> Chunk {
+impl Planner for Buckets {
+    fn plan(&mut self, want: usize) -> Result<Option<(usize, Making)>> {
         let batches: Vec<_> =
             std::iter::from_fn(|| self.next_batch().transpose()).take(want).collect::<Result<_>>()?;
-        (!batches.is_empty()).then(|| Rows::concat(batches)).transpose()
+        let (len, stacker) = (batches.len(), self.stacker.clone());
+        let stack = move |batch: Result<(usize, Vec<Held>)>| match batch {
+            Ok((bucket, held)) => stacker.stack(bucket, &held),
+            Err(error) => Ok(Rows::failed(1, &error)),
+        };
+        let make = move || Rows::concat(batches.into_iter().map(stack).collect::<Result<_>>()?);
+        Ok((len > 0).then(|| (len, Box::new(make) as Making)))
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {

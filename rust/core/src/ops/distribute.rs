@@ -203,7 +203,7 @@ impl Op for WholeBatches {
             rank: rank as usize,
             world_size: world_size as usize,
             pad: self.pad,
-            drops: input.node.op_as::<super::bucket::Bucket>().is_some_and(|bucket| bucket.drops_remainder()),
+            drops: input.node.traits().drops_remainder,
             ending: None,
         }))
     }
@@ -277,7 +277,8 @@ fn cut(batch: &Rows, rows: std::ops::Range<usize>) -> Result<Rows> {
     let pool = crate::exec::Pool::default_pool()?;
     let stacker = stack::Stacker {
         padding: None,
-        parallel: Some(false),
+        parallel_from: usize::MAX,
+        placement: Placement::Apart,
         pool: &pool,
         stage: "distribute",
         position_of: &|_| 0,

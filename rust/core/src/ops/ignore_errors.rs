@@ -62,7 +62,7 @@ impl Op for IgnoreErrors {
         if from.is_some() {
             skipped.store(Restart::number(from, 0)?, Ordering::Relaxed);
         }
-        // One rank's share of a small pass may well be all bad.
+        // One rank's share of a small pass may well be all bad, so there `repeat` judges several rounds.
         let whole_pass = !site.node.all().iter().any(|node| node.op_as::<super::share::Share>().is_some());
         Ok(Box::new(Tolerant {
             input: site.open_input(pass, from)?,
@@ -70,7 +70,7 @@ impl Op for IgnoreErrors {
             label: site.node.label().clone(),
             run: site.env.run.clone(),
             hopeless: hopeless(site.node.input())?,
-            least_pass: if whole_pass { 1 } else { 100 },
+            whole_pass,
             skipped,
             delivered: Restart::start(from),
             in_a_row: 0,
@@ -86,7 +86,7 @@ struct Tolerant {
     label: Arc<str>,
     run: Arc<Run>,
     hopeless: u64,
-    least_pass: u64,
+    whole_pass: bool,
     skipped: Arc<AtomicU64>,
     delivered: u64,
     in_a_row: u64,
@@ -128,8 +128,7 @@ impl Stream for Tolerant {
         }
         let before = self.restart(self.delivered);
         let Some(rows) = self.input.next(want)? else {
-            let hopeless =
-                self.latest.as_ref().filter(|_| self.delivered == 0 && self.in_a_row >= self.least_pass);
+            let hopeless = self.latest.as_ref().filter(|_| self.delivered == 0 && self.whole_pass);
             return hopeless.map_or(Ok(None), |error| Err(self.all_failed(error)));
         };
         let mut next_row = 0;

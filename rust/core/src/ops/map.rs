@@ -1,19 +1,23 @@
 //! `map`, `random_map` and `from_sequence`, with a function of the user's.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::{AUTOTUNE, Function};
 use crate::Result;
 use crate::data::{Collector, DType, Key, Placement, Rows, Schema};
-use crate::exec::{self, Pace, Pool, Ring};
+use crate::exec::{self, Pool, Ring};
 use crate::order::{Keys, Pass, hash};
 use crate::plan::{
-    Chunk, Cursor, Dataset, Effort, Env, Indexed, Lane, Mark, Meter, Node, Op, Options, Randomness, Restart,
+    Dataset, EachRow, Effort, Env, Indexed, Lane, Meter, Node, Op, Options, Overlapped, Randomness, Restart,
     Seed, Site, Stream, Traits, Transform,
 };
 use crate::process::{lock, wait};
+
+/// A pool thread keeps a shorter job to itself: the other threads have jobs of their own.
+const WORTH_SPREADING: Duration = Duration::from_millis(4);
 
 #[derive(Clone, Default)]
 pub struct MapOptions {
@@ -98,6 +102,8 @@ impl Map {
     fn caller(&self, site: &Site) -> Result<Arc<Caller>> {
         let pool = self.pool(site);
         let limit = self.threads.filter(|threads| pool.as_ref().is_some_and(|pool| pool.size() > *threads));
+        let meter = site.env.run.meter(&site.node).unwrap_or_default();
+        meter.set_workers(limit.or(pool.as_ref().map(Pool::size)).unwrap_or(1));
         Ok(Arc::new(Caller {
             function: self.function.clone(),
             field: self.field.clone(),
@@ -105,7 +111,8 @@ impl Map {
             result: self.result.clone(),
             placement: site.env.placement,
             label: site.node.label().clone(),
-            meter: site.env.run.meter(&site.node),
+            meter,
+            row_nanos: AtomicU64::new(u64::MAX),
             turnstile: limit.map(|limit| (Mutex::new(limit), Condvar::new())),
             pool,
         }))
@@ -170,10 +177,11 @@ impl Op for Map {
 
     fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
         let (caller, input) = (self.caller(site)?, site.open_aligned_input(pass, from)?);
-        Ok(match caller.pool.clone() {
-            Some(pool) => Box::new(Overlapped::new(caller, &pool, input, pass)),
-            None => Transform::stream(input, pass, move |rows, keys| caller.call(rows, keys)),
-        })
+        let (pool, position) = (caller.pool.clone(), input.position());
+        let change = move |rows, keys: &Keys| caller.call(rows, keys);
+        let Some(pool) = pool else { return Ok(Transform::stream(input, pass, change)) };
+        let planner = EachRow { input, pass, change: Arc::new(change) };
+        Ok(Overlapped::calling(site, planner, position, &pool, self.result.get().is_none()))
     }
 }
 
@@ -184,7 +192,9 @@ struct Caller {
     result: Arc<OnceLock<Schema>>,
     placement: Placement,
     label: Arc<str>,
-    meter: Option<Arc<Meter>>,
+    meter: Arc<Meter>,
+    /// How long the latest calls took, each, in nanoseconds.
+    row_nanos: AtomicU64,
     pool: Option<Pool>,
     /// How many more calls may start, where `num_parallel_calls` allows fewer than the pool has threads.
     turnstile: Option<(Mutex<usize>, Condvar)>,
@@ -201,7 +211,12 @@ impl Caller {
         let (good, faults) = rows.split_faults();
         let apply = |rows: Rows| {
             let mut out = Collector::new(&self.result, rows.len(), self.placement);
-            self.in_turn(|| self.function.map(rows, seeds.as_deref(), &mut out))?;
+            let count = rows.len() as u64;
+            self.in_turn(|| {
+                let (mapped, time) = exec::timed(|| self.function.map(rows, seeds.as_deref(), &mut out));
+                self.row_nanos.store(time.as_nanos() as u64 / count, Relaxed);
+                mapped
+            })?;
             Ok(out.finish())
         };
         let mapped = match &self.field {
@@ -229,15 +244,16 @@ impl Caller {
 
     fn job(self: &Arc<Self>, rows: Rows, keys: Keys) -> impl FnOnce() -> Result<Rows> + use<> {
         let caller = self.clone();
-        move || match &caller.meter {
-            Some(meter) => meter.measure(|| caller.call(rows, &keys)),
-            None => caller.call(rows, &keys),
-        }
+        move || caller.meter.measure(|| caller.call(rows, &keys))
     }
 
     /// Maps the rows on the pool, if there is one.
     fn spread(self: &Arc<Self>, rows: Rows, keys: &Keys) -> Result<Rows> {
-        let alone = |pool: &&Pool| pool.is_current() && (pool.size() == 1 || rows.len() == 1);
+        let brief = Duration::from_nanos(self.row_nanos.load(Relaxed).saturating_mul(rows.len() as u64))
+            < WORTH_SPREADING;
+        let alone = |pool: &&Pool| {
+            pool.is_current() && (pool.size() == 1 || rows.len() == 1 || brief && self.result.get().is_some())
+        };
         let Some(pool) = self.pool.as_ref().filter(|pool| !alone(pool)) else { return self.call(rows, keys) };
         let job = |part: std::ops::Range<usize>| self.job(rows.slice(part.clone()), keys.slice(part));
         let mut parts = Vec::new();
@@ -249,79 +265,5 @@ impl Caller {
         let starts = (parts.len()..rows.len()).step_by(step);
         parts.extend(Ring::run_all(pool, starts.map(|start| job(start..rows.len().min(start + step))))?);
         Rows::concat(parts)
-    }
-}
-
-/// Reads its input on the calling thread, and keeps the pool busy with the chunks ahead.
-struct Overlapped {
-    caller: Arc<Caller>,
-    input: Cursor,
-    pass: Pass,
-    threads: usize,
-    ring: Ring<(Rows, Duration, Mark)>,
-    pace: Pace,
-    ready: crate::plan::Leftover,
-    /// The input's marks before and after the chunk in `ready`.
-    before: Mark,
-    after: Mark,
-}
-
-impl Overlapped {
-    fn new(caller: Arc<Caller>, pool: &Pool, input: Cursor, pass: Pass) -> Self {
-        let (ring, mark) = (Ring::new(pool, pool.size()), input.mark());
-        let (pace, ready) = (Pace::new(true), Default::default());
-        Self {
-            caller,
-            input,
-            pass,
-            threads: pool.size(),
-            ring,
-            pace,
-            ready,
-            before: mark.clone(),
-            after: mark,
-        }
-    }
-
-    fn top_up(&mut self, want: usize) -> Result<()> {
-        let depth = if self.caller.result.get().is_some() { self.pace.depth(self.threads, want) } else { 1 };
-        while self.ring.len() < depth {
-            let start = self.input.position();
-            let (rows, reading) = exec::timed(|| self.input.next(self.pace.rows()));
-            let Some(rows) = rows? else { break };
-            let job = self.caller.job(rows, Keys::range(self.pass, start..self.input.position()));
-            let after = self.input.mark();
-            self.ring.push(move || {
-                let (rows, time) = exec::timed(job);
-                Ok((rows?, time.max(reading), after))
-            })?;
-        }
-        Ok(())
-    }
-}
-
-impl Stream for Overlapped {
-    fn next(&mut self, want: usize) -> Chunk {
-        if self.ready.is_empty() {
-            self.top_up(want)?;
-            let Some((rows, time, after)) = self.ring.pop()? else { return Ok(None) };
-            self.pace.observe(rows.len(), time, rows.bytes());
-            self.before = std::mem::replace(&mut self.after, after);
-            self.ready.set(rows);
-        }
-        Ok(Some(self.ready.take(want)))
-    }
-
-    fn skip(&mut self, count: u64) -> Result<u64> {
-        if !self.ready.is_empty() || !self.ring.is_empty() {
-            return crate::plan::skip_by_reading(self, count);
-        }
-        let skipped = self.input.skip(count)?;
-        self.after = self.input.mark();
-        Ok(skipped)
-    }
-
-    fn restart(&self, _position: u64) -> Option<Arc<Restart>> {
-        if self.ready.is_empty() { &self.after } else { &self.before }.restart.clone()
     }
 }

@@ -7,7 +7,8 @@ use crate::Result;
 use crate::data::{Key, Placement, Rows, Schema};
 use crate::order::{Keys, Pass};
 use crate::plan::{
-    Dataset, Effort, Env, Indexed, Node, Op, Options, Restart, Site, Stream, Traits, Transform,
+    Dataset, EachRow, Effort, Env, Indexed, Node, Op, Options, Overlapped, Restart, Site, Stream, Traits,
+    Transform,
 };
 use crate::steps::{self, Step};
 
@@ -81,6 +82,11 @@ impl Op for Native {
     }
 
     fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
-        Ok(Transform::stream(site.open_aligned_input(pass, from)?, pass, self.change(site)))
+        let planner = EachRow {
+            input: site.open_aligned_input(pass, from)?,
+            pass,
+            change: Arc::new(self.change(site)),
+        };
+        Overlapped::native(site, planner, Restart::start(from))
     }
 }

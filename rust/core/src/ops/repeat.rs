@@ -70,6 +70,7 @@ impl Op for Repeat {
             current: Err(Restart::input(from, 0)?),
             empty_rounds: 0,
             patience,
+            skipped: site.env.run.skipped(),
         };
         // If the input cannot be replayed, that is due now.
         rounds.cursor()?;
@@ -87,6 +88,8 @@ struct Rounds {
     empty_rounds: u64,
     /// After this many empty rounds in a row, all are. A rank's share takes a while to come round.
     patience: u64,
+    /// How many elements had been skipped when the empty rounds began.
+    skipped: u64,
 }
 
 impl Rounds {
@@ -107,7 +110,12 @@ impl Stream for Rounds {
         if let Some(rows) = cursor.next(want)? {
             return Ok(Some(rows));
         }
-        self.empty_rounds = if cursor.position() == 0 { self.empty_rounds + 1 } else { 0 };
+        let (empty, skipped) = (cursor.position() == 0, self.input.env.run.skipped());
+        (self.empty_rounds, self.skipped) =
+            if empty { (self.empty_rounds + 1, self.skipped) } else { (0, skipped) };
+        if self.empty_rounds >= self.patience && self.patience > 1 && skipped > self.skipped {
+            fail!(Data, "every element of a whole pass failed. The log has their errors.");
+        }
         (self.round, self.current) = (self.round + 1, Err(Mark::default()));
         Ok(Some(Rows::default()))
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::Result;
 use crate::order::{Pass, hash};
 use crate::plan::{
-    Chunk, Cursor, Dataset, Effort, Length, Node, Op, Options, Reader, Reorder, Restart, Site, Stream, Traits,
+    Access, Chunk, Cursor, Dataset, Effort, Env, Length, Node, Op, Options, Randomness, Reader, Reorder,
+    Restart, Site, Stream, Traits,
 };
 
 /// The pipeline of which `rank` makes only its own share.
@@ -13,12 +14,14 @@ pub(super) fn push_down(node: &Dataset, rank: u64, world_size: u64) -> Result<Da
     if world_size == 1 {
         return Ok(node.clone());
     }
+    // Every rank must decide alike, so nothing here may depend on whether a cache is finished.
+    let traits = node.traits();
     // With fewer inner datasets than ranks, some ranks would read the same ones at the same time.
-    let few = |input: &Dataset| {
-        input.length(Effort::Known).map(|length| length.finite().is_some_and(|n| n < world_size))
-    };
-    let too_coarse = node.traits().randomness == crate::plan::Randomness::Nested && few(node.input())?;
-    if node.is_indexed() || !node.traits().divisible || too_coarse {
+    let too_coarse = traits.randomness == Randomness::Nested
+        && node.input().access() == Access::Random
+        && node.input().length(Effort::Look)?.finite().is_some_and(|length| length < world_size);
+    let wasteful = traits.drops_remainder && node.length(Effort::Known)? != Length::Infinite;
+    if node.access() != Access::Sequential || !traits.divisible || too_coarse || wasteful {
         return Node::new(Share { rank, world_size }, vec![node.clone()], Options::default());
     }
     node.with_inputs(
@@ -63,7 +66,7 @@ impl Op for Share {
         Ok(node.input().length(effort)?.uncounted())
     }
 
-    fn environment(&self, env: &mut crate::plan::Env) {
+    fn environment(&self, env: &mut Env) {
         env.locality = 1;
     }
 

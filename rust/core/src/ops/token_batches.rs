@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use super::batching::{Batcher, Padder};
 use crate::Result;
-use crate::data::{Rows, Schema};
+use crate::data::Schema;
 use crate::order::Pass;
 use crate::plan::{
-    Chunk, Dataset, Effort, Held, Length, Node, Op, Options, Queue, Restart, Site, Stream, Traits,
+    Dataset, Effort, Held, Length, Making, Node, Op, Options, Overlapped, Planner, Queue, Restart, Site,
+    Stream, Traits,
 };
 
 pub fn batch_by_tokens(input: Dataset, max_tokens: i64, padder: Padder, options: Options) -> Result<Dataset> {
@@ -51,11 +52,8 @@ impl Op for TokenBatches {
 
     fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
         let input = site.input().queue(pass, &Restart::input(from, 0)?)?;
-        Ok(Box::new(Budgeted {
-            input,
-            budget: self.budget,
-            batcher: Batcher::new(site, Some(self.padder.clone()), None)?,
-        }))
+        let batcher = Batcher::new(site, Some(self.padder.clone()), None)?;
+        Overlapped::copying(site, Budgeted { input, budget: self.budget, batcher }, Restart::start(from))
     }
 }
 
@@ -86,8 +84,8 @@ impl Budgeted {
     }
 }
 
-impl Stream for Budgeted {
-    fn next(&mut self, want: usize) -> Chunk {
+impl Planner for Budgeted {
+    fn plan(&mut self, want: usize) -> Result<Option<(usize, Making)>> {
         let (mut held, mut sizes, mut faults) = (Vec::new(), Vec::new(), Vec::new());
         while sizes.len() + faults.len() < want && self.input.fill(1)? == 1 {
             let (mut size, mut longest) = (0, 0);
@@ -109,9 +107,13 @@ impl Stream for Budgeted {
             }
             sizes.extend((size > 0).then_some(size));
         }
-        let batches: Rows =
-            self.batcher.stack(Held::collect(&held)?, sizes.into_iter(), &|row| held[row].position())?;
-        Ok(Some(batches.with_faults(faults)).filter(|batches| !batches.is_empty()))
+        let (len, batcher) = (sizes.len() + faults.len(), self.batcher.clone());
+        let make = move || {
+            Ok(batcher
+                .stack(Held::collect(&held)?, sizes.into_iter(), &|row| held[row].position())?
+                .with_faults(faults))
+        };
+        Ok((len > 0).then(|| (len, Box::new(make) as Making)))
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {

@@ -7,7 +7,8 @@ use crate::Result;
 use crate::data::{Rows, Schema};
 use crate::order::{Keys, Pass};
 use crate::plan::{
-    Chunk, Dataset, Effort, Indexed, Length, Node, Op, Options, Queue, Restart, Site, Stream, Traits,
+    Dataset, Effort, Indexed, Length, Making, Node, Op, Options, Overlapped, Planner, Queue, Restart, Site,
+    Stream, Traits,
 };
 
 pub fn sliding_window(
@@ -83,7 +84,8 @@ impl Op for Window {
     fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
         let (input, batcher) =
             (site.input().queue(pass, &Restart::input(from, 0)?)?, Batcher::new(site, None, None)?);
-        Ok(Box::new(Sliding { window: *self, input, batcher, next: Restart::start(from) }))
+        let next = Restart::start(from);
+        Overlapped::copying(site, Sliding { window: *self, input, batcher, next }, next)
     }
 }
 
@@ -122,8 +124,8 @@ struct Sliding {
     next: u64,
 }
 
-impl Stream for Sliding {
-    fn next(&mut self, want: usize) -> Chunk {
+impl Planner for Sliding {
+    fn plan(&mut self, want: usize) -> Result<Option<(usize, Making)>> {
         let (window, start) = (self.window, self.next * self.window.shift);
         while self.input.position() < start {
             let at_hand = self.input.fill((start - self.input.position()).min(1024) as usize)?;
@@ -135,7 +137,10 @@ impl Stream for Sliding {
         let seen = self.input.fill(((want as u64 - 1) * window.shift + window.span()) as usize)?;
         let count = window.count(seen as u64);
         self.next += count;
-        (count > 0).then(|| window.stack(&self.batcher, &self.input.view(0, seen)?, count, start)).transpose()
+        let (rows, batcher) = (self.input.view(0, seen)?, self.batcher.clone());
+        Ok((count > 0).then(|| {
+            (count as usize, Box::new(move || window.stack(&batcher, &rows, count, start)) as Making)
+        }))
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {

@@ -91,6 +91,8 @@ pub struct Traits {
     pub keeps_steps: bool,
     /// Giving it a part of its input yields a part of its output, as good as any other.
     pub divisible: bool,
+    /// It leaves out the elements at the end of a pass that do not fill a batch.
+    pub drops_remainder: bool,
     /// Random operators upstream of it always run as in the first pass.
     pub freezes_input: bool,
     pub randomness: Randomness,

@@ -40,6 +40,17 @@ impl Held {
         self.chunk.1.position + self.row as u64
     }
 
+    /// Lets go of the rest of the chunk.
+    pub fn unpin(&mut self) -> Result<()> {
+        if self.rows().len() > 1 {
+            *self = Self {
+                chunk: Arc::new((self.rows().slice(self.row..self.row + 1).compacted()?, self.mark())),
+                row: 0,
+            };
+        }
+        Ok(())
+    }
+
     /// The rows as one run. Nothing is copied.
     pub fn collect(held: &[Self]) -> Result<Rows> {
         let (mut parts, mut numbers) = (Vec::new(), FxHashMap::default());

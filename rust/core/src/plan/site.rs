@@ -230,7 +230,10 @@ impl Site {
             return Ok(Cursor::new(Box::new(reader), mark.position, None));
         }
         let lane = self.lane();
-        let wanted = self.reader.as_ref().is_none_or(|reader| reader.bound && lane.heavy);
+        let wanted = self.reader.as_ref().is_none_or(|reader| {
+            (reader.bound && lane.heavy)
+                || (lane.pool != reader.pool && lane.pool.as_ref().is_some_and(Pool::is_by_user))
+        });
         let ahead = (wanted || self.node.traits().ahead.is_some()) && !lane.bound && !self.env.inline;
         if !ahead && !self.is_root() {
             return self.open_here(pass, mark);

@@ -10,6 +10,11 @@ use crate::data::Rows;
 use crate::order::Keys;
 use crate::{Result, exec};
 
+thread_local! {
+    /// The meter that this thread is in, so that a stage which runs its own job counts the thread once.
+    static INSIDE: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
 #[derive(Default)]
 pub struct Meter {
     label: Arc<str>,
@@ -18,6 +23,8 @@ pub struct Meter {
     wait_nanos: AtomicU64,
     active: AtomicU64,
     most_active: AtomicU64,
+    /// If not 0, how many threads can work in it; any others only wait for them.
+    workers: AtomicU64,
 }
 
 impl Meter {
@@ -27,7 +34,10 @@ impl Meter {
 
     /// Runs some of the stage's work. To the stage that called it, all of that time is a wait.
     pub fn measure<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.most_active.fetch_max(self.active.fetch_add(1, Relaxed) + 1, Relaxed);
+        let this = std::ptr::from_ref(self).addr();
+        let outer = INSIDE.replace(this);
+        let entering = u64::from(outer != this);
+        self.most_active.fetch_max(self.active.fetch_add(entering, Relaxed) + entering, Relaxed);
         let result = exec::waiting(|| {
             let (idle, start) = (exec::idle(), Instant::now());
             let result = work();
@@ -36,8 +46,13 @@ impl Meter {
             self.wait_nanos.fetch_add(waited.as_nanos() as u64, Relaxed);
             result
         });
-        self.active.fetch_sub(1, Relaxed);
+        self.active.fetch_sub(entering, Relaxed);
+        INSIDE.set(outer);
         result.map_err(|error| error.in_stage(&self.label))
+    }
+
+    pub fn set_workers(&self, workers: usize) {
+        self.workers.store(workers as u64, Relaxed);
     }
 
     pub(super) fn count(&self, elements: usize) {
@@ -88,7 +103,11 @@ impl Stats {
             elements: meter.elements.load(Relaxed),
             busy: Duration::from_nanos(meter.busy_nanos.load(Relaxed)),
             waited: Duration::from_nanos(meter.wait_nanos.load(Relaxed)),
-            threads: meter.most_active.load(Relaxed).max(1),
+            threads: match meter.workers.load(Relaxed) {
+                0 => meter.most_active.load(Relaxed),
+                workers => meter.most_active.load(Relaxed).min(workers),
+            }
+            .max(1),
         };
         Self {
             stages: nodes.into_iter().filter_map(|node| run.meter(node)).map(stage).collect(),

@@ -22,8 +22,18 @@ struct OneHot {
     one: Vec<u8>,
 }
 
-fn labels(dtype: DType, input: Cell<'_>) -> impl Iterator<Item = i128> {
-    input.bytes.chunks_exact(dtype.size()).map(move |bytes| Cell { shape: &[], bytes }.integer(dtype))
+/// Calls `each` with the labels, a block at a time. Any that `i64` cannot hold come out negative.
+fn labels(dtype: DType, input: Cell, mut each: impl FnMut(&[[u8; 8]])) {
+    const BLOCK: usize = 32;
+    if dtype.size() == 8 {
+        return each(input.bytes.as_chunks().0);
+    }
+    let mut wide = [[0; 8]; BLOCK];
+    for block in input.bytes.chunks(BLOCK * dtype.size()) {
+        let wide = &mut wide[..block.len() / dtype.size()];
+        cast::convert(dtype, block, DType::INT64, wide.as_flattened_mut());
+        each(wide);
+    }
 }
 
 impl Step for OneHot {
@@ -39,7 +49,12 @@ impl Step for OneHot {
     }
 
     fn shape(&self, dtype: DType, input: Cell) -> Result<Shape> {
-        if let Some(label) = labels(dtype, input).find(|label| !(0..self.depth as i128).contains(label)) {
+        let mut largest = 0;
+        labels(dtype, input, |block| {
+            largest = block.iter().fold(largest, |largest, label| u64::from_ne_bytes(*label).max(largest))
+        });
+        if largest >= self.depth as u64 {
+            let label = largest as i64;
             fail!(
                 Data,
                 "one_hot({}) takes labels from 0 to {}, not {label}. Raise the depth, or map the labels.",
@@ -51,10 +66,22 @@ impl Step for OneHot {
     }
 
     fn write(&self, dtype: DType, input: Cell, out: &mut [u8]) {
-        let size = self.one.len();
-        out.fill(0);
-        for (label, out) in labels(dtype, input).zip(out.chunks_exact_mut(self.depth * size)) {
-            out[label as usize * size..][..size].copy_from_slice(&self.one);
+        match self.one.len() {
+            1 => self.scatter::<1>(dtype, input, out),
+            2 => self.scatter::<2>(dtype, input, out),
+            4 => self.scatter::<4>(dtype, input, out),
+            _ => self.scatter::<8>(dtype, input, out),
         }
+    }
+}
+
+impl OneHot {
+    fn scatter<const SIZE: usize>(&self, dtype: DType, input: Cell, out: &mut [u8]) {
+        out.fill(0);
+        let (one, mut rows) =
+            (self.one.as_chunks::<SIZE>().0[0], out.as_chunks_mut().0.chunks_exact_mut(self.depth));
+        labels(dtype, input, |block| {
+            block.iter().zip(&mut rows).for_each(|(label, row)| row[usize::from_ne_bytes(*label)] = one)
+        });
     }
 }

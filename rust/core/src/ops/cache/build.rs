@@ -8,7 +8,7 @@ use super::streamed::Filling;
 use super::{Cache, Keeper, order};
 use crate::Result;
 use crate::cache::{Claims, Order, Store};
-use crate::exec::{self, Pace};
+use crate::exec::{self, Pace, Ring};
 use crate::host::ProgressBar;
 use crate::plan::{Dataset, Effort, Flush, Length, Python, Site, Stream};
 
@@ -37,6 +37,12 @@ pub(super) fn build(keeper: &Arc<Keeper>, site: &Site) -> Result<()> {
     let store = keeper.store(&site.node)?;
     if store.finished().is_some() {
         return Ok(());
+    }
+    if let Some(pool) =
+        site.env.pool.as_ref().filter(|pool| order(&site.node) == Order::Streamed && !pool.is_current())
+    {
+        let (keeper, site) = (keeper.clone(), site.clone());
+        return Ring::run_all(pool, [move || build(&keeper, &site)]).map(drop);
     }
     let length = site.node.input().length(Effort::Look)?;
     if length == Length::Infinite {

@@ -44,6 +44,18 @@ pub fn cache(
                 directory.display()
             );
         }
+        let twin = |node: &&Node| {
+            node.op_as::<Cache>().is_some_and(|Cache(other)| {
+                key.is_some() && other.key == key && other.directory.as_ref() == Some(directory)
+            })
+        };
+        if let Some(twin) = input.all().into_iter().find(twin) {
+            fail!(
+                Value,
+                "{} has the same directory and key, so both would be one entry. Give each its own key.",
+                twin.label()
+            );
+        }
         for node in input.walk(&|node| !node.op().vouches()).into_iter().filter(|_| key.is_none()) {
             node.op().check_contents(directory).map_err(|error| error.in_stage(node.label()))?;
         }
@@ -80,7 +92,7 @@ struct Keeper {
 #[derive(Default)]
 struct State {
     store: Mutex<Option<Arc<Store>>>,
-    /// With the time from which it is worth checking again.
+    /// With the time from which it is worth checking again for a single row.
     identity: Mutex<Option<(Identity, Instant)>>,
     computing: indexed::Computing,
 }
@@ -141,7 +153,7 @@ impl Keeper {
         let stages = if self.key.is_some() { input.outline() } else { input.digests(directory)? };
         let identity = Identity { key: self.key.clone(), parts: input.parts()?, stages };
         let (name, cost) = (identity.entry_name(), start.elapsed());
-        let due = if cost > Duration::from_millis(100) { Instant::now() + 10 * cost } else { start };
+        let due = if cost > Duration::from_millis(2) { Instant::now() + 10 * cost } else { start };
         let previous = lock(&self.state().identity).replace((identity.clone(), due));
         if previous.is_none_or(|(previous, _)| previous.entry_name() != name) {
             let outdated = lock(&self.state().store).take();
@@ -154,8 +166,11 @@ impl Keeper {
 
     /// A value that a function refers to may have changed since the last pass. The rows that it computes
     /// from now on must not join those of the old fingerprint.
-    fn identify_again(&self, input: &Node) -> Result<()> {
-        let due = lock(&self.state().identity).as_ref().is_some_and(|(_, due)| *due <= Instant::now());
+    fn identify_again(&self, site: &Site) -> Result<()> {
+        let input = site.node.input();
+        let due = lock(&self.state().identity)
+            .as_ref()
+            .is_some_and(|(_, due)| !site.env.inline || *due <= Instant::now());
         match &self.directory {
             Some(directory) if due && self.key.is_none() && self.finished().is_none() => {
                 self.identify(input, directory).map(drop)
@@ -263,7 +278,10 @@ impl Op for Cache {
     }
 
     fn prepare(&self, site: &Site) -> Result<()> {
-        self.0.identify_again(site.node.input())?;
+        if let Some(store) = self.0.opened().filter(|_| !site.env.inline) {
+            store.notice_removal();
+        }
+        self.0.identify_again(site)?;
         let store = self.0.store(&site.node)?;
         if store.finished().is_some() {
             return Ok(());

@@ -56,7 +56,7 @@ impl Filling {
             storing: true,
         };
         match filling.prove() {
-            Err(error) if matches!(error.kind(), Kind::State) => {
+            Err(error) if matches!(error.kind(), Kind::State | Kind::Foreign(_)) => {
                 let (label, rows) = (site.node.label(), filling.store().count());
                 host::log(
                     Level::Warning,
@@ -64,8 +64,7 @@ impl Filling {
                 )?;
                 filling.stored = Stored::new(Arc::new(filling.store().afresh()), site)?;
             }
-            // The input's own failure comes up again, in its place.
-            Err(error) if matches!(error.kind(), Kind::Foreign(_)) => {}
+
             proved => proved?,
         }
         if let Some(from) = from.filter(|_| filling.store().count() == 0) {
