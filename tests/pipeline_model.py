@@ -439,7 +439,7 @@ class Generator:
 
     @step(2)
     def random_map(self, x):
-        seed = self.rng.randint(0, 3)
+        seed = next(self.keys)  # Its own, since equal stages in two branches are told apart by their place.
 
         def model(at):
             items = x.model(at)
@@ -624,7 +624,7 @@ class Generator:
     def sample(self, x):
         x, y = self.branches(x)
         ending, count = self.pick("all", "first", "never"), 2 * self.count(x)
-        options = {"weights": [self.pick(1, 3), 2], "seed": self.rng.randint(0, 3)}
+        options = {"weights": [self.pick(1, 3), 2], "seed": next(self.keys)}
 
         def choices(at, lengths, total):
             labels = [D.range(n, n + 1).repeat(length) for n, length in enumerate(lengths)]

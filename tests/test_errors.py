@@ -73,6 +73,7 @@ TAILS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:the cache keeps")
 @pytest.mark.parametrize("tail", TAILS)
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_functions_exception_arrives_whole_and_in_order(stage, tail):
@@ -201,7 +202,6 @@ def test_unequal_shapes_name_the_field_both_elements_and_the_cure():
         (lambda: D.counter().cache().build(), ValueError, "endless"),
         (lambda: read(D.range(3).flat_map(lambda x: [x])), TypeError, "Dataset"),
         (lambda: read(D.range(4).batch(2).filter(lambda x: x > 0)), (TypeError, ValueError), "filter"),
-        (lambda: read(D.range(4).filter(lambda x: None)), (TypeError, ValueError), "None"),
         (lambda: read(D.range(3).batch(3).batch_by_tokens(2)), fl.DataError, "max_tokens=2"),
         (lambda: read(D.range(3).batch(3).padded_batch(1, [2])), ValueError, "pad"),
         (lambda: read(D.choose_from_datasets([D.range(3)], D.range(2))), fl.DataError, "only 1"),

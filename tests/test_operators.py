@@ -84,6 +84,13 @@ def test_random_maps_in_different_branches_draw_different_numbers():
     assert len(set(flat(D.zip(*views)))) == 40
 
 
+def test_a_random_stage_that_two_branches_share_keeps_them_aligned():
+    augmented = D.range(20).random_map(lambda x, rng: x + rng.random())
+    for ds in (augmented, D.sample_from_datasets([augmented, D.range(20).map(float)])):
+        pairs = read(D.zip(ds, ds.map(lambda x: -x)))
+        assert pairs and all(left == -right for left, right in pairs)
+
+
 def test_a_sequence_gets_python_integers_and_only_those_it_must():
     class Sequence:
         def __len__(self):

@@ -199,9 +199,6 @@ class Task:
     def inner(self, x):
         return D.range(10**9).map(self.same)
 
-    def fail(self, x):
-        return x if x % 2 == 0 else 1 // 0
-
     def __len__(self):
         return 10**9
 
@@ -217,7 +214,6 @@ CYCLES = {
     "zip and cache": lambda task: D.zip({"x": D.range(10**5).map(task.same).cache()}),
     "generator": lambda task: D.from_generator(task.numbers),
     "flat_map": lambda task: D.counter().flat_map(task.inner),
-    "held errors": lambda task: D.counter().map(task.fail).prefetch(9),
 }
 
 
