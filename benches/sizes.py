@@ -11,9 +11,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 import feedline as fl
+import numpy as np
 
 LARGEST_BATCH_BYTES = 2**30
 
@@ -66,7 +65,9 @@ def main() -> None:
                 source = source.cache(folder).build()
                 np.save(f"{folder}/data.npy", data)
                 data = np.asarray(np.load(f"{folder}/data.npy", mmap_mode="r"))
-            print(f"| {size:,} |", " | ".join(ratios(data, source, args.batches, args.seconds)), "|", flush=True)
+            print(
+                f"| {size:,} |", " | ".join(ratios(data, source, args.batches, args.seconds)), "|", flush=True
+            )
 
 
 if __name__ == "__main__":

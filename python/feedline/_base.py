@@ -201,12 +201,7 @@ class DatasetBase(metaclass=_Explaining):
         import html
 
         try:
-            cheap = not any(map(self._node.has_stage, ["from_generator", "distribute"]))
-            text = (
-                self._summary(repr(self.element_spec))
-                if cheap and "until built" not in self.explain()
-                else repr(self)
-            )
+            text = self._summary(repr(self.element_spec)) if self._node.is_cheap_to_probe() else repr(self)
         except Exception as error:
             text = self._summary(f"unknown ({type(error).__name__}: {error})")
         return f"<pre>{html.escape(text)}</pre>"

@@ -322,7 +322,10 @@ class Dataset(DatasetBase):
 
     def concatenate(self, dataset: Dataset, name: str | None = None) -> Dataset:
         """These elements, then those of `dataset`."""
-        return _new("concatenate", self, _dataset(dataset), Options(name))
+        constructor, arguments = self._recipe
+        # A loop that appends dataset after dataset makes one wide stage, not a deep chain.
+        earlier = arguments[0] if constructor == "concatenate" and arguments[1].name is None else [self]
+        return _new("concatenate", Inputs([*earlier, _dataset(dataset)]), Options(name))
 
     def enumerate(self, start: int = 0, name: str | None = None) -> Dataset:
         """Pairs of a number, counted from `start`, and an element."""
@@ -365,7 +368,7 @@ class Dataset(DatasetBase):
         field: str | int | None = None,
         workers: int = 0,
         element_spec: Any = None,
-        ) -> Dataset:
+    ) -> Dataset:
         """Applies a function, a native step, or a list of them to each element, or to its `field`.
 
         A plain tuple is unpacked into arguments. A function runs on the iterating thread, unless
@@ -400,7 +403,7 @@ class Dataset(DatasetBase):
         """Each function is a stage, and so is each run of native steps."""
         _in_process(workers)
         threads, stages = optional_integer("num_parallel_calls", threads), list[tuple[Any, ...]]()
-        listed = steps if isinstance(steps, list | tuple) else [steps]
+        listed: Sequence[Any] = steps if isinstance(steps, list | tuple) else [steps]
         for native, run in itertools.groupby(listed, lambda step: isinstance(step, Step)):
             if native:
                 stages.append(("map_native", Inputs(run), field))
@@ -558,7 +561,9 @@ class Dataset(DatasetBase):
         """
         fields = length.items() if isinstance(length, Mapping) else [(None, length)]
         lengths = [(key, integer("length", size)) for key, size in fields]
-        padding = PaddingArguments.unless_default(None, None if pad_value == 0 else pad_value)
+        padding = PaddingArguments.unless_default(
+            None, None if pad_value is None or np.array_equal(pad_value, 0) else pad_value
+        )
         return _new("pack", self, lengths, flag("split", split), padding, Options(name))
 
     def unbatch(self, name: str | None = None) -> Dataset:

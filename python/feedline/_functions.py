@@ -40,7 +40,9 @@ class UserFunction:
             return UserFunction, (self.function, self.indexes)
         import cloudpickle
 
-        _by_value.active = True  # The function may refer to the dataset, and only one pickler sees that cycle.
+        _by_value.active = (
+            True  # The function may refer to the dataset, and only one pickler sees that cycle.
+        )
         try:
             return _unpickle, (cloudpickle.dumps(self.function), self.indexes)
         finally:

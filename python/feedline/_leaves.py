@@ -16,7 +16,8 @@ import numpy as np
 def dtype_named(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
         try:
-            return np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+            bfloat16: type[np.generic] = importlib.import_module("ml_dtypes").bfloat16
+            return np.dtype(bfloat16)
         except ImportError as error:
             raise ImportError("NumPy needs the ml_dtypes package for bfloat16. Install it.") from error
     return np.dtype(object if name in ("bytes", "str") else name)

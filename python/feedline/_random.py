@@ -35,7 +35,7 @@ def reseedable() -> tuple[np.random.Generator, np.ndarray[Any, Any]]:
     bits = np.random.SFC64(seeds)  # type: ignore[arg-type]
     address = _capsule_pointer(bits.capsule, b"BitGenerator")
     words = (ctypes.c_uint64 * _STATE_WORDS).from_address(ctypes.c_size_t.from_address(address).value)
-    seeds.state = np.frombuffer(words, np.uint64)
+    seeds.state = np.ctypeslib.as_array(words)
     if words[:] != [*bits.state["state"]["state"].tolist(), 0]:
         raise FeedlineError(f"NumPy {np.__version__} lays out its generators in a new way. Upgrade feedline.")
     return np.random.Generator(bits), seeds.state

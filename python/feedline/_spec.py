@@ -65,7 +65,9 @@ class Spec:
 def specs_of(dtypes: Any, shapes: Any) -> Any:
     """A nest of specs, from a nest of dtypes and the same nest of shapes."""
     if dtypes is None or shapes is None:
-        raise TypeError("output_types and output_shapes go together. Give both, or element_spec=, or none of them.")
+        raise TypeError(
+            "output_types and output_shapes go together. Give both, or element_spec=, or none of them."
+        )
     if isinstance(dtypes, dict):
         return {key: specs_of(dtype, shapes[key]) for key, dtype in dtypes.items()}
     if isinstance(dtypes, tuple):

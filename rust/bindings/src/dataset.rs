@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use feedline_core::plan::{self, Dataset, Effort, Length, Randomness};
+use feedline_core::plan::{self, Access, Dataset, Effort, Length, Randomness};
 use feedline_core::run::{self, Progress, State, Waiting};
 use feedline_core::{Result, exec, ops};
 use pyo3::prelude::*;
@@ -121,8 +121,14 @@ impl Node {
         random.map(|(node, _)| node.label().to_string()).collect()
     }
 
-    fn has_stage(&self, kind: &str) -> bool {
-        self.dataset.all().iter().any(|node| node.op().kind() == kind)
+    /// Whether learning the spec would only call functions, and start no generator and no build.
+    fn is_cheap_to_probe(&self) -> bool {
+        let starts_much = |node: &&plan::Node| {
+            node.access() == Access::OnceBuilt
+                || node.is_distributed()
+                || (node.inputs().is_empty() && node.traits().python)
+        };
+        !self.dataset.all().iter().any(starts_much)
     }
 
     #[getter]

@@ -256,11 +256,8 @@ pub fn bucket_by_sequence_length(
 }
 
 #[pyfunction]
-pub fn concatenate(first: Input, second: Input, options: &Options) -> Fallible<Node> {
-    let (py, first, second) = (first.py(), first.get(), second.get());
-    Node::make(py, &[first, second], || {
-        ops::concatenate(first.dataset.clone(), second.dataset.clone(), options.0.clone())
-    })
+pub fn concatenate(py: Python, inputs: Vec<Bound<Node>>, options: &Options) -> Fallible<Node> {
+    over_all(py, &inputs, |inputs| ops::concatenate(inputs, options.0.clone()))
 }
 
 /// The nest of Python datasets comes in a tuple, since it may be a single one.

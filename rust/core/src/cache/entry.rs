@@ -93,7 +93,10 @@ impl Entry {
         names.sort();
         let entries = names.iter().map(|name| Self::at(&directory.join(name)));
         Ok(entries
-            .filter(|entry| entry.directory.is_dir() && !entry.files().is_ok_and(|files| files.is_empty()))
+            .filter(|entry| {
+                entry.directory.join(MANIFEST).exists()
+                    || (entry.directory.is_dir() && !entry.files().is_ok_and(|files| files.is_empty()))
+            })
             .collect())
     }
 

@@ -70,7 +70,7 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
         Err(cause) => return Err(unreadable(path, &cause)),
     };
-    if !bytes.split_at_checked(PREFIX).is_some_and(|(prefix, body)| prefix == json_prefix(body).as_bytes()) {
+    if bytes.split_at_checked(PREFIX).is_none_or(|(prefix, body)| prefix != json_prefix(body).as_bytes()) {
         return Err(damaged(path, "its checksum does not match, so it is damaged or from a newer feedline"));
     }
     let parse_failed = |cause| damaged(path, format_args!("it cannot be understood ({cause})"));

@@ -41,10 +41,14 @@ impl Locator {
 
     #[inline]
     pub fn get(&self, row: u64) -> Location {
-        match self.runs.partition_point(|run| run.first <= row).checked_sub(1).map(|run| self.runs[run]) {
-            Some(run) if row < run.end => run.location + (row - run.first),
-            _ => self.pages.get(&(row / PAGE)).map_or(ABSENT, |page| page[(row % PAGE) as usize]),
-        }
+        let paged = || self.pages.get(&(row / PAGE)).map_or(ABSENT, |page| page[(row % PAGE) as usize]);
+        self.get_in_runs(row).unwrap_or_else(paged)
+    }
+
+    #[inline]
+    fn get_in_runs(&self, row: u64) -> Option<Location> {
+        let run = self.runs[self.runs.partition_point(|run| run.first <= row).checked_sub(1)?];
+        (row < run.end).then(|| run.location + (row - run.first))
     }
 
     /// Among rows stored in order: whether `row` is there, and the first row after it that differs in that.
@@ -62,8 +66,12 @@ impl Locator {
     /// Notes that `rows` are in consecutive records from `start` on. A row keeps its first location.
     pub fn insert(&mut self, rows: &[u64], mut start: Location) {
         for run in rows.chunk_by(|row, next| row + 1 == *next) {
-            let continues =
-                || run[0].checked_sub(1).is_some_and(|row| self.stretch(row).0 && self.get(row) + 1 == start);
+            let continues = || {
+                run[0]
+                    .checked_sub(1)
+                    .and_then(|row| self.get_in_runs(row))
+                    .is_some_and(|last| last + 1 == start)
+            };
             if run.len() >= SHORTEST_RUN || start as u32 == 0 || continues() {
                 self.insert_run(run[0], run.len() as u64, start);
             } else {

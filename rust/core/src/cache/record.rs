@@ -6,6 +6,8 @@ use crate::data::{Column, Extents, Rows, Schema, Shape, Spans, Spec};
 
 const WORD: usize = size_of::<u64>();
 
+const TILE: usize = 32 << 10;
+
 fn header_size(spec: &Spec) -> usize {
     WORD * (spec.shape.iter().filter(|dim| dim.is_none()).count() + usize::from(spec.dtype.is_string()))
 }
@@ -60,14 +62,21 @@ fn write_header(spec: &Spec, column: &Column, row: usize, out: &mut [u8]) {
 /// Fills `out` with the records of some rows that `schema` admits.
 pub fn encode(schema: &Schema, sizes: &Sizes, rows: Range<usize>, out: &mut [u8]) {
     let (leaves, mut at) = (schema.leaves.iter().zip(sizes.rows.columns()), 0);
-    if let Some(step) = sizes.common {
-        for (spec, column) in leaves {
-            if header_size(spec) > 0 {
-                out.chunks_mut(step).for_each(|record| write_header(spec, column, 0, &mut record[at..]));
-            }
-            at += header_size(spec);
-            column.copy_spaced(rows.clone(), &mut out[at..], step);
-            at += column.extents().size(0);
+    if let Some(step) = sizes.common.filter(|step| *step > 0) {
+        // Column after column, over a tile that stays in the processor's cache.
+        let tile = TILE.div_ceil(step);
+        for (start, out) in rows.clone().step_by(tile).zip(out.chunks_mut(tile * step)) {
+            leaves.clone().fold(0, |at, (spec, column)| {
+                if header_size(spec) > 0 {
+                    out.chunks_mut(step).for_each(|record| write_header(spec, column, 0, &mut record[at..]));
+                }
+                column.copy_spaced(
+                    start..rows.end.min(start + tile),
+                    &mut out[at + header_size(spec)..],
+                    step,
+                );
+                at + header_size(spec) + column.extents().size(0)
+            });
         }
         return;
     }

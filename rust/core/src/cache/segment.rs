@@ -226,8 +226,17 @@ impl Mapped {
         self.check(self.note..self.checksums)
     }
 
+    /// Reads some records from disk, and waits for them if the kernel can do that without risk of a signal.
+    pub fn load(&self, bytes: Range<usize>) {
+        #[cfg(target_os = "linux")]
+        if self.map.advise_range(memmap2::Advice::PopulateRead, bytes.start, bytes.len()).is_ok() {
+            return;
+        }
+        self.hint(bytes);
+    }
+
     /// Starts reading some records from disk, with their checksums.
-    pub fn request(&self, bytes: Range<usize>) {
+    pub fn hint(&self, bytes: Range<usize>) {
         // The kernel reads only so much for one request.
         const PIECE: usize = 1 << 20;
         let sums = self.checksums + 4 * (bytes.start / BLOCK)..self.checksums + 4 * bytes.end.div_ceil(BLOCK);

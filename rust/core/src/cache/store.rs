@@ -329,11 +329,22 @@ impl Store {
         self.shelf().locator.stretch(row)
     }
 
+    pub fn foresee(&self, rows: &[u64], readahead: &Readahead) {
+        if let (Some(_), Some(length), shelf) = (&self.disk, self.finished(), self.shelf()) {
+            let _ =
+                shelf.locate(rows).and_then(|locations| readahead.request(&shelf, rows, &locations, length));
+        }
+    }
+
     /// Rows that it has. Those that are damaged are errors, in their places.
     pub fn read(&self, rows: &[u64], readahead: &Readahead) -> Result<Rows> {
         let read = || {
-            let (shelf, schema) =
-                (self.shelf(), self.schema().ok_or_else(|| self.foreign("the entry has no rows"))?);
+            let (shelf, schema) = (
+                self.shelf(),
+                self.schema().ok_or_else(|| {
+                    error!(Cache, "the cache has no rows: its input was shorter than it claimed.")
+                })?,
+            );
             let locations = shelf.locate(rows)?;
             if self.disk.is_some() {
                 // Whatever is wrong comes up again when the rows are read.

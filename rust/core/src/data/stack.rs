@@ -95,11 +95,8 @@ impl Stacker<'_> {
     }
 
     fn stack_column(&self, mut column: Column, groups: &[Range<usize>]) -> Result<Column> {
-        if groups.len() == 1 && groups[0].len() == column.len() {
-            match column.into_single_cell() {
-                Ok(stacked) => return Ok(stacked),
-                Err(unchanged) => column = unchanged,
-            }
+        if groups.len() == 1 && groups[0].len() == column.len() && column.try_stack_in_place() {
+            return Ok(column);
         }
         let extents = column.extents();
         let mut writer = Writer::new(column.dtype(), column.rank() + 1, groups.len(), self.placement);

@@ -2,13 +2,15 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::{Result, host};
 
 /// How often a waiting thread looks up to see whether it should stop.
 pub const TICK: Duration = Duration::from_millis(20);
+
+static USUAL_EXCUSE_MICROS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// The flag of the ring whose job this pool thread runs. The user's own threads have none.
@@ -80,8 +82,17 @@ pub fn idle() -> Duration {
 
 /// Notes a wait that would have been as long for any amount of work, such as that for the GIL.
 pub fn excuse(time: Duration) {
+    USUAL_EXCUSE_MICROS.store(
+        (3 * USUAL_EXCUSE_MICROS.load(Ordering::Relaxed) + time.as_micros().min(20_000) as u64) / 4,
+        Ordering::Relaxed,
+    );
     EXCUSED.set(EXCUSED.get() + time);
     IDLE.set(IDLE.get() + time);
+}
+
+/// Whether another thread keeps the GIL so busy that it should be asked for as rarely as possible.
+pub fn is_contended() -> bool {
+    USUAL_EXCUSE_MICROS.load(Ordering::Relaxed) > 1000
 }
 
 /// Also returns how long `work` took, less what was excused.

@@ -9,6 +9,7 @@ const MOST_TASKS: usize = 1024;
 
 #[derive(Clone)]
 pub struct Pace {
+    python: bool,
     target: Duration,
     most: usize,
     task_bytes: usize,
@@ -25,6 +26,7 @@ impl Pace {
         let (micros, most) = if python { (2000, 512) } else { (200, 4096) };
         let target = Duration::from_micros(micros);
         Self {
+            python,
             target,
             most,
             task_bytes: TASK_BYTES,
@@ -54,14 +56,22 @@ impl Pace {
         self.row_time > Duration::from_millis(2)
     }
 
+    /// Every column adds to a task's fixed cost, so wide elements get longer tasks.
+    pub fn allow_for(&mut self, columns: usize) {
+        self.target = self.target.max(Duration::from_micros(10) * columns.min(500) as u32);
+    }
+
     pub fn observe(&mut self, rows: usize, time: Duration, bytes: usize) {
         if rows == 0 {
             return;
         }
+        let stretch = if self.python && super::is_contended() { 4 } else { 1 };
         self.row_bytes = bytes / rows;
         self.row_time = time / rows as u32;
         let by_time = self.target.as_nanos() as usize * rows / (time.as_nanos() as usize).max(1);
-        let ideal = by_time.min(self.task_bytes / self.row_bytes.max(1)).clamp(1, self.most);
+        let ideal = (stretch * by_time)
+            .min(stretch * self.task_bytes / self.row_bytes.max(1))
+            .clamp(1, stretch * self.most);
         self.settled |= ideal <= 8 * rows;
         self.rows = ideal.min(8 * rows.max(self.rows / 8));
     }

@@ -72,9 +72,9 @@ impl Pool {
         Ok(Self::with(size, name, true))
     }
 
-    /// Threads for one stage of one iterator.
-    pub fn private(size: usize) -> Self {
-        Self::with(size, "feedline-py", false)
+    /// Threads for one purpose of our own.
+    pub fn private(size: usize, name: &str) -> Self {
+        Self::with(size, name, false)
     }
 
     /// The pool for native work where the user has named none.

@@ -101,6 +101,16 @@ impl<T: Send + 'static> Ring<T> {
         self.0.recruit(state)
     }
 
+    /// For jobs whose results nobody needs. Returns whether all have finished.
+    pub fn discard_finished(&mut self) -> bool {
+        let mut state = lock(&self.0.state);
+        while state.results.front().is_some_and(Option::is_some) {
+            state.results.pop_front();
+            state.popped += 1;
+        }
+        state.results.is_empty() && state.waiting.is_empty()
+    }
+
     /// The oldest job's result. After an error, the ring must be dropped.
     pub fn pop(&mut self) -> Result<Option<T>> {
         let shared = &self.0;

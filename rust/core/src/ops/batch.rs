@@ -188,7 +188,7 @@ impl Op for Batch {
             .node
             .walk(&|node| !node.traits().freezes_input)
             .iter()
-            .any(|node| node.op().kind().ends_with("map"));
+            .any(|node| node.traits().per_element);
         let one_by_one = writes && self.size >= 16 && self.how.padder.is_none();
         Ok(Arc::new(Batches { batch: self.clone(), input: input.indexed()?, length, maker, one_by_one }))
     }
@@ -263,15 +263,16 @@ impl Batches {
         mut each: impl FnMut(Keys, &[(Range<u64>, usize)]) -> Result<()>,
     ) -> Result<()> {
         let (mut request, mut reads) = (Keys::default(), Vec::with_capacity(keys.len()));
+        let one_by_one = self.one_by_one && !crate::exec::is_contended();
         for (number, (pass, step)) in keys.iter().enumerate() {
             let read = self.maker.reads(self.batch.step(self.maker.deal, pass, step, self.length));
             if request.is_empty() {
-                let batches = if self.one_by_one { 1 } else { keys.len() };
+                let batches = if one_by_one { 1 } else { keys.len() };
                 request.reserve(((read.0.end - read.0.start) as usize).saturating_mul(batches))?;
             }
             request.extend(pass, read.0.clone());
             reads.push(read);
-            if self.one_by_one || number + 1 == keys.len() {
+            if one_by_one || number + 1 == keys.len() {
                 each(std::mem::take(&mut request), &reads)?;
                 reads.clear();
             }

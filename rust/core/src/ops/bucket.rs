@@ -124,6 +124,9 @@ impl Op for Bucket {
     }
 }
 
+/// A bucket's number and its rows, or a bad element's error.
+type Emptied = Result<(usize, Vec<Held>)>;
+
 struct Buckets {
     how: Arc<BucketOptions>,
     input: Queue,
@@ -190,8 +193,7 @@ impl Buckets {
         Ok(())
     }
 
-    /// A bucket's number and its rows, or a bad element's error.
-    fn next_batch(&mut self) -> Result<Option<Result<(usize, Vec<Held>)>>> {
+    fn next_batch(&mut self) -> Result<Option<Emptied>> {
         while let Some((row, bucket)) = self.read()? {
             let Ok(bucket) = bucket else { return Ok(Some(bucket.map(|bucket| (bucket, Vec::new())))) };
             self.waiting[bucket].push(row);
@@ -235,7 +237,7 @@ impl Planner for Buckets {
         let batches: Vec<_> =
             std::iter::from_fn(|| self.next_batch().transpose()).take(want).collect::<Result<_>>()?;
         let (len, stacker) = (batches.len(), self.stacker.clone());
-        let stack = move |batch: Result<(usize, Vec<Held>)>| match batch {
+        let stack = move |batch: Emptied| match batch {
             Ok((bucket, held)) => stacker.stack(bucket, &held),
             Err(error) => Ok(Rows::failed(1, &error)),
         };

@@ -11,11 +11,7 @@ use crate::plan::{
     Chunk, Cursor, Dataset, Effort, Indexed, Length, Mark, Node, Op, Options, Restart, Site, Stream, Traits,
 };
 
-pub fn concatenate(first: Dataset, second: Dataset, options: Options) -> Result<Dataset> {
-    // A loop that appends dataset after dataset makes one wide node, not a deep chain.
-    let plain = first.op_as::<Concatenate>().is_some() && first.options().name.is_none();
-    let mut inputs = if plain { first.inputs().to_vec() } else { vec![first] };
-    inputs.push(second);
+pub fn concatenate(inputs: Vec<Dataset>, options: Options) -> Result<Dataset> {
     Node::new(Concatenate { alike: Alike::default() }, inputs, options)
 }
 
@@ -57,6 +53,9 @@ impl Alike {
     }
 }
 
+/// An input, and the keys to ask it for.
+type Request = (u32, Keys);
+
 /// An indexed operator each of whose rows is a row of one of its inputs.
 pub(super) struct Routed<F> {
     inputs: Vec<Arc<dyn Indexed>>,
@@ -72,7 +71,7 @@ impl<F: Fn(&Keys) -> Vec<(u32, u64)> + Send + Sync + 'static> Routed<F> {
     }
 
     /// What to ask of which input, and where each row will be among the answers.
-    fn requests(&self, keys: &Keys) -> (Vec<(u32, Keys)>, Vec<(u32, u32)>) {
+    fn requests(&self, keys: &Keys) -> (Vec<Request>, Vec<(u32, u32)>) {
         let (mut requests, mut numbers) = (Vec::new(), FxHashMap::default());
         let pick = |((pass, _), (input, position))| {
             let number = *numbers.entry(input).or_insert_with(|| {

@@ -32,7 +32,7 @@ impl Op for Enumerate {
     }
 
     fn traits(&self) -> Traits {
-        Traits { keeps_steps: true, ..Traits::default() }
+        Traits { per_element: true, keeps_steps: true, ..Traits::default() }
     }
 
     fn arguments(&self) -> String {

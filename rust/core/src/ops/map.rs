@@ -127,10 +127,11 @@ impl Op for Map {
     fn traits(&self) -> Traits {
         Traits {
             python: true,
+            per_element: true,
             heavy: self.threads.is_some(),
             keeps_steps: true,
             divisible: true,
-            draws: self.seed.is_some().into(),
+            draws: self.seed,
             randomness: if self.seed.is_some() { Randomness::PerPass } else { Randomness::None },
             ..Traits::default()
         }

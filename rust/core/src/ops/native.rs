@@ -48,7 +48,7 @@ impl Op for Native {
     }
 
     fn traits(&self) -> Traits {
-        Traits { heavy: true, keeps_steps: true, divisible: true, ..Traits::default() }
+        Traits { per_element: true, heavy: true, keeps_steps: true, divisible: true, ..Traits::default() }
     }
 
     fn arguments(&self) -> String {

@@ -1,10 +1,11 @@
 //! `shuffle`.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::Result;
 use crate::data::Rows;
-use crate::order::{Pass, Permutation, Windows};
+use crate::order::{Keys, Pass, Permutation, Windows};
 use crate::plan::{
     Access, Chunk, Cursor, Dataset, Effort, Env, Indexed, Length, Mark, Node, Op, Options, Randomness,
     Reorder, Restart, Site, Stream, Traits,
@@ -82,9 +83,18 @@ impl Op for Shuffle {
             }
             (size, length) => {
                 let windows = Windows::new(size.expect("an endless input has a size"));
-                Reorder::of(&input, move |keys| {
-                    keys.rewrite(|pass, at| windows.apply(seed.of(pass), length, at))
-                })
+                let (input, latest) = (input.indexed()?, AtomicU64::new(u64::MAX));
+                Ok(Reorder::over(input.clone(), move |keys| {
+                    keys.rewrite(|pass, positions| {
+                        // A disk fetches the next window while this one is read.
+                        let next = positions.last().map_or(0, |last| last / windows.size() + 1);
+                        if let Some(length) = length.filter(|_| latest.swap(next, Ordering::Relaxed) != next)
+                        {
+                            input.foresee(Keys::new(pass, windows.blocks_of(seed.of(pass), length, next)));
+                        }
+                        windows.apply(seed.of(pass), length, positions);
+                    })
+                }))
             }
         }
     }

@@ -41,6 +41,10 @@ impl Op for Prefetch {
         if self.elements == 0 { String::new() } else { self.elements.to_string() }
     }
 
+    fn environment(&self, env: &mut Env) {
+        env.prefetching = true;
+    }
+
     /// Functions that were bound to the reading thread get one thread, so they are still called in order.
     fn lane(&self, site: &Site, inputs: Lane) -> Lane {
         match inputs.bound && !site.env.inline {

@@ -49,6 +49,16 @@ impl Windows {
         }
     }
 
+    /// A row of each block in the `number`-th window.
+    pub fn blocks_of(self, key: u64, length: u64, number: u64) -> Vec<u64> {
+        let (first, end) =
+            (number.saturating_mul(self.size), length.min((number + 1).saturating_mul(self.size)));
+        let mut rows: Vec<_> =
+            (first..end).step_by(self.block as usize).chain((first < end).then(|| end - 1)).collect();
+        self.permute_blocks(hash::scramble(key), length, &mut rows);
+        rows
+    }
+
     fn permute_blocks(self, key: u64, length: u64, positions: &mut [u64]) {
         // The short block at the end goes in between two full ones, anywhere.
         let (full_blocks, short) = (length / self.block, length % self.block);

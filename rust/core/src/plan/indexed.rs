@@ -16,6 +16,9 @@ pub trait Indexed: Send + Sync {
     fn announce(&self, _keys: Keys) -> Result<()> {
         Ok(())
     }
+
+    /// Hints that the runs of rows around these keys will be wanted soon, so that a disk can fetch them.
+    fn foresee(&self, _keys: Keys) {}
 }
 
 /// An operator that only decides which row of its input lands where.
@@ -29,7 +32,7 @@ impl<F: Fn(Keys) -> Keys + Send + Sync + 'static> Reorder<F> {
         Ok(Self::over(input.indexed()?, rewrite))
     }
 
-    pub(super) fn over(input: Arc<dyn Indexed>, rewrite: F) -> Arc<dyn Indexed> {
+    pub fn over(input: Arc<dyn Indexed>, rewrite: F) -> Arc<dyn Indexed> {
         Arc::new(Self { input, rewrite })
     }
 }
@@ -41,6 +44,10 @@ impl<F: Fn(Keys) -> Keys + Send + Sync> Indexed for Reorder<F> {
 
     fn announce(&self, keys: Keys) -> Result<()> {
         self.input.announce((self.rewrite)(keys))
+    }
+
+    fn foresee(&self, keys: Keys) {
+        self.input.foresee((self.rewrite)(keys));
     }
 }
 
@@ -68,6 +75,10 @@ impl<F: Fn(Rows, &Keys) -> Result<Rows> + Send + Sync> Indexed for Transform<Arc
 
     fn announce(&self, keys: Keys) -> Result<()> {
         self.input.announce(keys)
+    }
+
+    fn foresee(&self, keys: Keys) {
+        self.input.foresee(keys);
     }
 }
 

@@ -33,6 +33,8 @@ pub struct Node {
     stages: usize,
     access: Access,
     distributed: bool,
+    /// How many random steps there are upstream.
+    earlier_draws: u64,
     length: OnceLock<Length>,
     schema: OnceLock<Schema>,
 }
@@ -83,6 +85,8 @@ impl Node {
                  adds steps to it, start each round from the original dataset."
             );
         }
+        let earlier_draws =
+            inputs.iter().map(|input| input.earlier_draws + u64::from(input.traits.draws.is_some())).sum();
         let name = options.name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
         let mut node = Self {
             label: format!("{}{name} (stage {depth})", op.kind()).into(),
@@ -97,6 +101,7 @@ impl Node {
             identity,
             depth,
             stages,
+            earlier_draws,
         };
         node.check().map_err(|error| error.at(&node.label))?;
         Ok(Arc::new(node))
@@ -177,6 +182,11 @@ impl Node {
 
     pub fn access(&self) -> Access {
         self.access
+    }
+
+    /// Its seed, its salt and the number of random steps before it.
+    pub(super) fn draw_origin(&self) -> (Option<u64>, u64, u64) {
+        (self.traits.draws, self.salt(), self.earlier_draws)
     }
 
     pub fn is_distributed(&self) -> bool {

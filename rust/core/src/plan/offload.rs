@@ -47,6 +47,10 @@ impl Indexed for Offload {
         }
     }
 
+    fn foresee(&self, keys: Keys) {
+        self.input.foresee(keys);
+    }
+
     fn announce(&self, keys: Keys) -> Result<()> {
         let pool = self.pool.clone().map_or_else(Pool::default_pool, Ok)?;
         let mut announced = lock(&self.announced);

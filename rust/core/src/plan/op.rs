@@ -77,6 +77,8 @@ pub struct Traits {
     pub python: bool,
     /// Its work is worth doing ahead, on other threads.
     pub heavy: bool,
+    /// It writes one new element for each of its input's.
+    pub per_element: bool,
     /// It makes batches.
     pub stacks: bool,
     /// It has no indexed form.
@@ -96,8 +98,8 @@ pub struct Traits {
     /// Random operators upstream of it always run as in the first pass.
     pub freezes_input: bool,
     pub randomness: Randomness,
-    /// How many random steps it applies to each element.
-    pub draws: u64,
+    /// If it draws random numbers for each element, its seed.
+    pub draws: Option<u64>,
 }
 
 /// The defaults describe a step with one output per input, of the same type.

@@ -49,11 +49,14 @@ impl<F: Fn(Rows, &Keys) -> Result<Rows> + Send + Sync + 'static> Planner for Eac
     }
 }
 
+/// A chunk, the time that it took, and the restart from after it.
+type Made = (Rows, Duration, Option<Arc<Restart>>);
+
 pub struct Overlapped<P> {
     planner: P,
     planned: u64,
     /// Without one, each chunk is made when it is asked for.
-    ring: Option<Ring<(Rows, Duration, Option<Arc<Restart>>)>>,
+    ring: Option<Ring<Made>>,
     threads: usize,
     /// Whether the reading thread may do the work too.
     native: bool,
@@ -108,11 +111,8 @@ impl<P: Planner> Overlapped<P> {
         }
     }
 
-    /// Plans a chunk. Its job also gives the time that it took, and the restart from after it.
-    fn job(
-        &mut self,
-        want: usize,
-    ) -> Result<Option<impl FnOnce() -> Result<(Rows, Duration, Option<Arc<Restart>>)> + use<P>>> {
+    /// Plans a chunk.
+    fn job(&mut self, want: usize) -> Result<Option<impl FnOnce() -> Result<Made> + use<P>>> {
         let (planned, planning) = exec::timed(|| self.planner.plan(want));
         let Some((len, making)) = planned? else { return Ok(None) };
         self.planned += len as u64;

@@ -156,6 +156,7 @@ impl Reader {
             }
             made => made?,
         };
+        self.pace.allow_for(rows.columns().len());
         self.pace.observe(rows.len(), time, rows.bytes());
         self.learning &= rows.nest().is_none();
         let misses = self.site.env.run.cache_misses();

@@ -45,7 +45,7 @@ impl Run {
     }
 
     pub(super) fn private_pool(&self, node: &Node, size: usize) -> Pool {
-        lock(&self.pools).entry(node.id()).or_insert_with(|| Pool::private(size)).clone()
+        lock(&self.pools).entry(node.id()).or_insert_with(|| Pool::private(size, "feedline-py")).clone()
     }
 
     /// Nested datasets have none: their time belongs to the stage that made them.

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashSet;
+
 use super::ahead::Ahead;
 use super::offload::Offload;
 use super::stats::Metered;
@@ -20,6 +22,8 @@ pub struct Env {
     pub run: Arc<Run>,
     /// The nearest pool downstream that the user named.
     pub pool: Option<Pool>,
+    /// A `prefetch` downstream wants functions off the iterating thread.
+    pub prefetching: bool,
     /// Random operators run as in epoch 0.
     pub frozen: bool,
     /// Only a row or two is wanted, so nothing is made ahead.
@@ -31,6 +35,8 @@ pub struct Env {
     pub checks_replay: bool,
     /// For a dataset that a function made: what its seeds, and its draws of each pass, also depend on.
     nested: Option<(u64, u64)>,
+    /// The part of the pipeline within which no two random steps may draw alike: all of it, or what a cache holds.
+    scope: Dataset,
 }
 
 /// A random operator's key for each pass.
@@ -63,7 +69,9 @@ impl Site {
         let env = Env {
             run,
             pool: None,
+            prefetching: false,
             frozen: false,
+            scope: node.clone(),
             inline: false,
             placement: Placement::Apart,
             locality: u64::MAX,
@@ -87,8 +95,13 @@ impl Site {
     pub fn nest(&self, node: Dataset, position: u64) -> Self {
         let (salt, variation) = self.env.nested.unwrap_or_default();
         let nested = (salt ^ self.node.salt(), hash::mix(hash::mix(variation, self.epoch()), position));
-        let env =
-            Env { run: self.env.run.nested(), nested: Some(nested), locality: u64::MAX, ..self.env.clone() };
+        let env = Env {
+            run: self.env.run.nested(),
+            nested: Some(nested),
+            scope: node.clone(),
+            locality: u64::MAX,
+            ..self.env.clone()
+        };
         Self { node, env, reader: Some(Lane { pool: self.env.pool.clone(), ..Lane::default() }) }
     }
 
@@ -100,8 +113,9 @@ impl Site {
     fn child(&self, index: usize, reader: Lane) -> Self {
         let mut env = self.env.clone();
         if self.node.traits().freezes_input {
-            (env.frozen, env.nested) = (true, None);
+            (env.frozen, env.nested, env.scope) = (true, None, self.node.input().clone());
         }
+
         self.node.op().environment(&mut env);
         Self { node: self.node.inputs()[index].clone(), env, reader: Some(reader) }
     }
@@ -153,10 +167,14 @@ impl Site {
 
     /// For draws per element, which also differ between shards, and between the steps of one pipeline.
     pub fn step_seed(&self, seed: u64) -> Result<Seed> {
-        let upstream = self.node.inputs().iter().flat_map(|input| input.all());
-        let earlier_steps = upstream.map(|node| node.traits().draws).sum();
-        let parts = hash::of_bytes(0, self.node.parts()?.concat().as_bytes());
-        Ok(self.seed(seed).mixed(parts).mixed(earlier_steps))
+        let own = self.node.traits().draws.map(|_| self.node.draw_origin());
+        // Steps in sibling branches can agree in everything else.
+        let mut twins: Vec<_> = self.env.scope.walk(&|node| !node.traits().freezes_input);
+        twins.retain(|node| node.traits().draws.is_some() && Some(node.draw_origin()) == own);
+        let earlier_twins: FxHashSet<_> =
+            twins.iter().map(|node| node.id()).take_while(|id| *id != self.node.id()).collect();
+        let parts = hash::of_bytes(earlier_twins.len() as u64, self.node.parts()?.concat().as_bytes());
+        Ok(self.seed(seed).mixed(parts).mixed(self.node.draw_origin().2))
     }
 
     /// The length of an indexed node; `None` if it is endless.

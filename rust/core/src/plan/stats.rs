@@ -73,6 +73,10 @@ impl Indexed for Metered {
     fn announce(&self, keys: Keys) -> Result<()> {
         self.indexed.announce(keys)
     }
+
+    fn foresee(&self, keys: Keys) {
+        self.indexed.foresee(keys);
+    }
 }
 
 pub struct StageStats {

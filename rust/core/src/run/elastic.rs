@@ -28,12 +28,12 @@ fn spine(dataset: &Dataset) -> Option<Vec<&Dataset>> {
     loop {
         let node = spine[spine.len() - 1];
         let repeats = node.op_as::<Repeat>().is_some();
+        let passes_steps = node.traits().transparent
+            || node.traits().per_element
+            || (!repeated && (repeats || as_take(node).is_some()));
         if node.op_as::<Batch>().is_some() {
             return Some(spine);
-        } else if !(node.traits().transparent
-            || node.op().kind().ends_with("map") && node.traits().keeps_steps
-            || !repeated && (repeats || as_take(node).is_some()))
-        {
+        } else if !passes_steps {
             return None;
         }
         repeated |= repeats;

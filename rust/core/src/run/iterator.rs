@@ -169,10 +169,13 @@ impl Iterator {
     pub fn load(&mut self, state: State) -> Result<()> {
         self.stop()?;
         let dataset = self.progress.dataset.clone();
+        let site = Site::visiting(&dataset);
+        site.prepare()?;
+        state.elastic.map(|_| site.make_indexed()).transpose()?;
+        // Now that caches are open, their lengths are known.
+        state.check(&dataset)?;
         let (plan, mark) = match state.elastic {
             Some(elastic) => {
-                let site = Site::visiting(&dataset);
-                site.prepare().and_then(|()| site.make_indexed())?;
                 let (plan, position) = elastic.resume(&dataset, state.delivered)?;
                 (plan, Mark::at(position))
             }

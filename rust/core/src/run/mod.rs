@@ -29,7 +29,7 @@ pub fn element(dataset: &Dataset, index: i64) -> Result<Rows> {
         );
     }
     let mut site = Site::visiting(dataset);
-    site.env.inline = true;
+    (site.env.inline, site.env.locality) = (true, 1);
     site.prepare()?;
     site.make_indexed()?;
     let length = site.length()?;

@@ -8,7 +8,7 @@ use super::elastic::{self, Elastic};
 use crate::Result;
 use crate::ops::Batch;
 use crate::order::hash;
-use crate::plan::{Access, Dataset, Mark, Node, Restart};
+use crate::plan::{Access, Dataset, Effort, Mark, Node, Restart};
 use crate::process::lock;
 
 const VERSION: u32 = 1;
@@ -23,6 +23,9 @@ pub struct State {
     outline: String,
     /// How the last batching step cuts up its input. With `elastic`, it may change.
     layout: String,
+    /// For each cache over a stream, its length if it was finished.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    lengths: Vec<Option<u64>>,
     pub(super) epochs: Vec<u64>,
     /// How many elements the loop has received in this epoch.
     pub(super) delivered: u64,
@@ -57,6 +60,14 @@ fn describe(dataset: &Dataset) -> Result<(String, String, String)> {
     Ok((hash::digest(stages.join("\n").as_bytes()), outline, layout.join(", ")))
 }
 
+fn cached_lengths(dataset: &Node) -> Result<Vec<Option<u64>>> {
+    let caches = dataset
+        .all()
+        .into_iter()
+        .filter(|node| node.traits().freezes_input && node.access() == Access::OnceBuilt);
+    caches.map(|cache| Ok(cache.length(Effort::Known)?.finite())).collect()
+}
+
 impl State {
     /// `plan` is the pipeline as it is being read, which differs from `dataset` after an elastic resume.
     pub(super) fn new(
@@ -73,6 +84,7 @@ impl State {
             pipeline,
             outline,
             layout,
+            lengths: cached_lengths(dataset)?,
             epochs,
             delivered,
             restart: mark.restart.clone(),
@@ -122,11 +134,22 @@ impl State {
                 self.outline
             );
         }
+        for pair in self.lengths.iter().zip(cached_lengths(dataset)?) {
+            if let (Some(saved), Some(now)) = pair
+                && *saved != now
+            {
+                fail!(
+                    State,
+                    "the state was saved over a cache of {saved} elements, which now has {now}. Restore that data to resume, or start an epoch with set_epoch()."
+                );
+            }
+        }
         if layout != self.layout && self.elastic.is_none() && self.delivered > 0 {
             fail!(
                 State,
-                "the state was saved with {}, and cannot resume with {layout}: only a pipeline with random access \
-                 can change its batch size, rank or world size. Give each rank its own state, or add cache().",
+                "the state was saved with {}, and cannot resume with {layout}. Load each rank's own state, with the \
+                 same sizes. To change sizes, a pipeline needs random access when it is saved (a finished cache \
+                 gives that), and nothing after its batching step but maps, one repeat(), and then take().",
                 self.layout
             );
         }

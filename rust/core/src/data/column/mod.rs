@@ -250,17 +250,18 @@ impl Column {
             == (0..self.len()).filter(|&row| large(self.extents.size(row))).count()
     }
 
-    /// The same bytes as one cell with a new first dimension, if they are unshared and end to end.
-    pub fn into_single_cell(mut self) -> Result<Self, Self> {
-        let (Some(bytes), false) = (self.contiguous(), self.is_shared() || self.dtype.is_string()) else {
-            return Err(self);
+    /// Turns into one cell with a new first dimension, if its cells are unshared and end to end.
+    pub fn try_stack_in_place(&mut self) -> bool {
+        let Some(size) =
+            self.contiguous().map(<[u8]>::len).filter(|_| !self.is_shared() && !self.dtype.is_string())
+        else {
+            return false;
         };
         let mut shape = Shape::from_slice(self.extents.shape(0));
         shape.insert(0, self.len());
-        let (base, size) = (self.addresses.of(0), bytes.len());
-        self.addresses = Addresses { base, stride: size, slots: None };
+        self.addresses = Addresses { base: self.addresses.of(0), stride: size, slots: None };
         self.extents = Extents::even(&shape, size, 1);
-        Ok(self)
+        true
     }
 
     /// Parts of cells as cells of their own: for each piece, its row, offset and extent.

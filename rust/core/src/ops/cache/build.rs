@@ -38,11 +38,11 @@ pub(super) fn build(keeper: &Arc<Keeper>, site: &Site) -> Result<()> {
     if store.finished().is_some() {
         return Ok(());
     }
-    if let Some(pool) =
-        site.env.pool.as_ref().filter(|pool| order(&site.node) == Order::Streamed && !pool.is_current())
-    {
+    // A stream's functions run wherever it is read, so the reading moves to where they belong.
+    let pool = site.env.pool.clone().or_else(|| site.env.prefetching.then(|| site.private_pool(1)));
+    if let Some(pool) = pool.filter(|pool| order(&site.node) == Order::Streamed && !pool.is_current()) {
         let (keeper, site) = (keeper.clone(), site.clone());
-        return Ring::run_all(pool, [move || build(&keeper, &site)]).map(drop);
+        return Ring::run_all(&pool, [move || build(&keeper, &site)]).map(drop);
     }
     let length = site.node.input().length(Effort::Look)?;
     if length == Length::Infinite {

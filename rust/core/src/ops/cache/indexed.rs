@@ -77,6 +77,10 @@ impl Indexed for Stored {
     fn gather(&self, keys: Keys) -> Result<Rows> {
         self.read(&keys.positions)
     }
+
+    fn foresee(&self, keys: Keys) {
+        self.store.foresee(&keys.positions, &self.readahead);
+    }
 }
 
 /// The rows that some thread of this process is computing, so that no other does.
