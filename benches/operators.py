@@ -15,6 +15,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,9 @@ import numpy as np
 
 GOAL_RATIO = 2.0
 GOAL_OVERHEAD = 0.25
+GOAL_OF_LIMIT = 0.85
 LOOP = "loop"  # The function alone, in a plain Python loop.
+LIMIT = "limit"  # The copies that no implementation of the same promises can avoid.
 PEERS = ("tf.data", "grain")
 NO_LARGE_FORM = {"range", "counter", "random"}
 MEAN, STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
@@ -152,6 +155,65 @@ def loop_pipelines(d: Data) -> Pipelines:
         "take_while": lambda: calls(is_not_blank, d.image_list),
         "bucket_with_function": lambda: calls(real_tokens, d.documents),
         "reduce": lambda: passes(lambda: functools.reduce(brightest, d.image_list, 0), d.rows),
+    }
+
+
+def limit_pipelines(d: Data) -> Pipelines:
+    """A function gets a private copy of its input, and its result is copied into a batch. Native operators at
+    least copy their batches' bytes, here with a bare `memcpy` on every core."""
+    cores, row_bytes = os.cpu_count() or 1, d.images[0].nbytes
+
+    def copies(bytes_per_row: int, reads: bool = True) -> Iterator[range]:
+        size = bytes_per_row * d.batch
+        source = d.images.reshape(-1)[: d.images.size // size * size].reshape(-1, size)
+        targets = np.ones((cores, 2, size), np.uint8)
+
+        def work(core: int) -> None:
+            for turn in range(4 * len(source)):
+                targets[core, turn % 2] = source[(turn * cores + core) % len(source)] if reads else 1
+
+        with ThreadPoolExecutor(cores) as threads:
+            yield from passes(
+                lambda: list(threads.map(work, range(cores))), 4 * len(source) * cores * d.batch
+            )
+
+    def calls(
+        function: Callable[[Any], Any], inputs: list[np.ndarray], keeps: bool = False
+    ) -> Iterator[range]:
+        largest = max(inputs, key=len)
+        batch = np.ones((d.batch, *largest.shape), largest.dtype if keeps else np.float32)
+        while True:
+            rows = 0
+            for element in inputs:
+                result = function(element.copy())
+                if not keeps or result:
+                    batch[rows % d.batch, : len(element)] = element if keeps else result
+                    rows += 1
+            yield range(rows)
+
+    def inner_rows() -> Iterator[range]:
+        batch = np.ones((d.batch, *d.shape), np.uint8)
+        while True:
+            for number, block in enumerate(d.blocks):
+                batch[number * d.block % d.batch :][: d.block] = block.copy()
+            yield range(d.rows)
+
+    if d is not SIZES["large"]:
+        return {}
+    plain = """from_tensor_slices concatenate take skip enumerate unbatch batch padded_batch batch_by_tokens
+        bucket_by_sequence_length sample_from_datasets choose_from_datasets ignore_errors shuffle shuffle_sized
+        shard repeat cache prefetch distribute decode_raw reshape one_hot"""
+    return {case: lambda: copies(row_bytes) for case in plain.split()} | {
+        "zip": lambda: copies(2 * row_bytes),
+        "cast": lambda: copies(4 * row_bytes, reads=False),
+        "map": lambda: calls(scale, d.image_list),
+        "map_parallel": lambda: calls(scale, d.image_list),
+        "random_map": lambda: calls(functools.partial(dim, rng=np.random.default_rng(0)), d.image_list),
+        "filter": lambda: calls(is_bright, d.image_list, keeps=True),
+        "take_while": lambda: calls(is_not_blank, d.image_list, keeps=True),
+        "bucket_with_function": lambda: calls(real_tokens, d.documents, keeps=True),
+        "flat_map": inner_rows,
+        "interleave": inner_rows,
     }
 
 
@@ -408,13 +470,16 @@ def grain_pipelines(d: Data) -> Pipelines:
 LIBRARIES = {
     "feedline": feedline_pipelines,
     LOOP: loop_pipelines,
+    LIMIT: limit_pipelines,
     "tf.data": tf_data_pipelines,
     "grain": grain_pipelines,
 }
 
 
 def row_counter(case: str, batch: Any) -> Callable[[Any], int]:
-    if case == "from_tensor_slices":  # The one case that is read element by element.
+    if case == "from_tensor_slices" and not isinstance(
+        batch, range
+    ):  # The one case that is read element by element.
         return lambda element: 1
     if isinstance(batch, dict | tuple):
         key = next(iter(batch)) if isinstance(batch, dict) else 0
@@ -471,17 +536,22 @@ def report(results: Results, keys: Iterable[str], earlier: dict[str, float]) -> 
         own, alone = results["feedline"][key], rates[LOOP]
         best = max(rates[peer] or 0 for peer in PEERS)
         margin = own / alone * (1 + GOAL_OVERHEAD) if alone else own / best / GOAL_RATIO if best else math.inf
+        of_limit = own / (rates[LIMIT] or math.inf)
+        verdict = "met" if margin >= 1 else "at the limit" if of_limit >= GOAL_OF_LIMIT else "MISSED"
         cells = [
             *key.split("/"),
             *(f"{rate:,.0f}" if rate else "" for rate in rates.values()),
             f"{own / best:.1f}x" if best else "",
             f"{alone / own - 1:+.0%}" if alone else "",
-            "" if margin == math.inf else "met" if margin >= 1 else "MISSED",
+            f"{of_limit:.0%}" if of_limit else "",
+            "" if margin == math.inf else verdict,
         ]
         if earlier:
             cells.append(f"{own / earlier[key] - 1:+.0%}" if key in earlier else "")
         lines.append((margin, cells))
-    header = ["operator", "size", *LIBRARIES, "over peers", "overhead", "goal"] + ["change"] * bool(earlier)
+    header = ["operator", "size", *LIBRARIES, "over peers", "overhead", "of limit", "goal"] + [
+        "change"
+    ] * bool(earlier)
     table = [header, *(cells for _, cells in sorted(lines))]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     table.insert(1, ["-" * (width - 1) + (":" if place > 1 else "-") for place, width in enumerate(widths)])

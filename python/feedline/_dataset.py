@@ -230,6 +230,7 @@ class Dataset(DatasetBase):
         element_spec: Any = None,
     ) -> BatchDataset:
         """Stacks consecutive elements; see `BatchDataset`. Batches are always made in parallel and in order."""
+        optional_integer("num_parallel_calls", num_parallel_calls)
         return BatchDataset(
             self,
             batch_size,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use feedline_core::{Error, Kind};
 use pyo3::exceptions::{
     PyBaseException, PyException, PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, PyStopIteration,
-    PyTypeError, PyValueError,
+    PySystemExit, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
 
@@ -55,6 +55,8 @@ impl From<Error> for Raised {
             Kind::Io { code: None } => PyOSError::new_err(text),
             Kind::Foreign(exception) => restore(exception, [error.place(), error.note()]),
             Kind::Interrupt(exception) => restore(exception, [None, None]),
+            // It ends a daemon thread without a traceback.
+            Kind::Cancelled if crate::interpreter::is_shut_out() => PySystemExit::new_err(()),
             Kind::Cancelled | Kind::NeedsPython | Kind::Other => FeedlineError::new_err(text),
         })
     }

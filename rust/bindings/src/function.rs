@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use feedline_core::data::stack::Padding;
-use feedline_core::data::{Collector, Rows, Schema};
+use feedline_core::data::{Collector, DType, Rows, Schema};
 use feedline_core::ops::{Answer, Elements, Function, Generator, Padder, PaddingSource};
 use feedline_core::order::hash;
 use feedline_core::plan::Dataset;
@@ -21,7 +21,7 @@ use crate::errors::captured;
 use crate::incoming::Receiver;
 use crate::interpreter::{asking, attached, call, may_go_on};
 use crate::outgoing::Template;
-use crate::specs;
+use crate::{arrays, specs};
 
 /// A `feedline._functions.UserFunction`. The Python dataset owns it and we refer to it weakly, so that
 /// the garbage collector sees a cycle through a bound method.
@@ -55,26 +55,36 @@ impl Callback {
     fn call_each<'py>(
         &self,
         py: Python<'py>,
-        rows: Deliverable,
+        servings: Vec<Rows>,
         seeds: Option<&[u64]>,
         mut receive: impl FnMut(Result<Bound<'py, PyAny>>) -> Result<()>,
     ) -> Result<()> {
         let (function, fatal) = (self.attribute(py, "function")?, |error| captured(py, error).fatal());
-        let Deliverable { len, nest, mut parcels } = rows;
-        let (mut template, mut random) = (Template::new(py, &nest, &parcels).map_err(fatal)?, None);
-        for row in 0..len {
+        let (mut servings, mut seeds) = (servings.into_iter(), seeds.into_iter().flatten());
+        let (mut template, mut random, mut parcels, mut left) = (None, None, Vec::new(), 0);
+        loop {
+            if left == 0 {
+                parcels.clear();
+                let Some(rows) = servings.next() else { return Ok(()) };
+                let nest = rows.nest().expect("the rows are good").clone();
+                (left, parcels) = (rows.len(), rows.into_parcels()?);
+                if template.is_none() {
+                    template = Some(Template::new(py, &nest, &parcels).map_err(fatal)?);
+                }
+            }
+            let template = template.as_mut().expect("there is one now");
+            left -= 1;
             may_go_on()?;
             let args = match self.indexes {
-                true => {
-                    PyTuple::new(py, [parcels[0].show().integer(feedline_core::data::DType::INT64) as i64])
-                }
+                true => PyTuple::new(py, [parcels[0].show().integer(DType::INT64) as i64]),
                 false => template.build(py, &mut parcels).and_then(|element| match template.is_tuple() {
                     true => Ok(element.cast_into::<PyTuple>()?),
                     false => PyTuple::new(py, [element]),
                 }),
             };
             let keywords = seeds
-                .map(|seeds| Random::keywords(py, &mut random, seeds[row]))
+                .next()
+                .map(|seed| Random::keywords(py, &mut random, *seed))
                 .transpose()
                 .map_err(fatal)?;
             match call(&function, &args.map_err(fatal)?, keywords.as_ref()) {
@@ -82,7 +92,6 @@ impl Callback {
                 Err(error) => receive(Err(captured(py, error).in_order()?))?,
             }
         }
-        Ok(())
     }
 }
 
@@ -105,23 +114,6 @@ impl Drop for Kept {
     }
 }
 
-/// Rows that were copied for their receiver before the GIL was taken.
-struct Deliverable {
-    len: usize,
-    nest: Arc<feedline_core::data::Nest>,
-    parcels: Vec<feedline_core::data::Parcel>,
-}
-
-impl Deliverable {
-    fn of(rows: Rows) -> Result<Self> {
-        Ok(Self {
-            len: rows.len(),
-            nest: rows.nest().expect("the rows are good").clone(),
-            parcels: rows.into_parcels()?,
-        })
-    }
-}
-
 /// One `numpy.random.Generator`, seeded anew for each element: making one costs more than most functions.
 struct Random<'py> {
     generator: Bound<'py, PyAny>,
@@ -132,14 +124,13 @@ struct Random<'py> {
 impl<'py> Random<'py> {
     fn keywords(py: Python<'py>, current: &mut Option<Self>, seed: u64) -> PyResult<Bound<'py, PyDict>> {
         // A generator that the function has kept stays as it is.
-        current.take_if(|random| crate::arrays::reference_count(&random.generator) > random.references);
+        current.take_if(|random| arrays::reference_count(&random.generator) > random.references);
         if current.is_none() {
             let (generator, state) = py.import("feedline._random")?.call_method0("reseedable")?.extract()?;
-            *current =
-                Some(Self { references: crate::arrays::reference_count(&generator), generator, state });
+            *current = Some(Self { references: arrays::reference_count(&generator), generator, state });
         }
         let (random, keywords) = (current.as_ref().expect("there is one now"), PyDict::new(py));
-        crate::arrays::write_words(
+        arrays::write_words(
             &random.state,
             &[hash::mix(seed, 0), hash::mix(seed, 1), hash::mix(seed, 2), 1, 0],
         );
@@ -169,7 +160,7 @@ impl Function for Callback {
     }
 
     fn map(&self, rows: Rows, seeds: Option<&[u64]>, out: &mut Collector) -> Result<()> {
-        let rows = Deliverable::of(rows)?;
+        let rows = rows.into_servings()?;
         attached(|py| {
             let mut receiver = Receiver::default();
             self.call_each(py, rows, seeds, |result| match result {
@@ -183,7 +174,7 @@ impl Function for Callback {
     }
 
     fn ask(&self, rows: Rows, answer: Answer) -> Result<Vec<Result<i64>>> {
-        let (mut answers, rows) = (Vec::with_capacity(rows.len()), Deliverable::of(rows)?);
+        let (mut answers, rows) = (Vec::with_capacity(rows.len()), rows.into_servings()?);
         attached(|py| {
             self.call_each(py, rows, None, |result| {
                 answers
@@ -197,7 +188,7 @@ impl Function for Callback {
     }
 
     fn dataset(&self, row: Rows) -> Result<(Dataset, Box<dyn Any + Send>)> {
-        let (row, mut made) = (Deliverable::of(row)?, None);
+        let (row, mut made) = (row.into_servings()?, None);
         attached(|py| {
             self.call_each(py, row, None, |result| {
                 let result = result?;

@@ -254,7 +254,15 @@ impl<'py> Receiver<'py> {
 
     #[inline]
     fn read(&mut self, element: &Bound<'py, PyAny>, out: &Collector) -> Fallible<()> {
-        let outline = || flatten(element, &|value| Value::read(value, None), 0);
+        // An empty list that comes first is most likely a row without tokens.
+        let tokens = || Spec::varying(DType::INT64, 1);
+        let outline = || {
+            flatten(
+                element,
+                &|value| Value::read(value, value.is_instance_of::<PyList>().then(tokens).as_ref()),
+                0,
+            )
+        };
         let schema = match out.schema() {
             Some(schema) => schema,
             None => outline().map(|(nest, values)| {

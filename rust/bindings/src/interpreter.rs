@@ -20,11 +20,13 @@ use crate::errors::{Fallible, captured};
 const GRACE: Duration = Duration::from_secs(1);
 
 static EXITING: AtomicBool = AtomicBool::new(false);
-/// How many pool threads are in Python, or about to be.
+/// How many threads are in `attached`, or about to be.
 static INSIDE: AtomicUsize = AtomicUsize::new(0);
 
 thread_local! {
-    /// Set once this pool thread has a thread state that outlives each `attach`.
+    /// Whether this is the thread that runs the exit handlers, which alone may go on using Python.
+static RUNS_EXIT: Cell<bool> = const { Cell::new(false) };
+/// Set once this pool thread has a thread state that outlives each `attach`.
     static KEPT_STATE: Cell<Option<ffi::PyGILState_STATE>> = const { Cell::new(None) };
 }
 
@@ -33,12 +35,18 @@ pub fn detached<T: Send>(py: Python, work: impl FnOnce() -> Result<T> + Send) ->
     Ok(py.detach(|| catching(work))?)
 }
 
+/// A daemon thread that took the GIL after the interpreter is gone would crash the process.
+#[inline]
+pub fn is_shut_out() -> bool {
+    EXITING.load(SeqCst) && !RUNS_EXIT.get()
+}
+
 struct Inside;
 
 impl Inside {
     fn enter() -> Option<Self> {
         INSIDE.fetch_add(1, SeqCst);
-        Some(Self).filter(|_| !EXITING.load(SeqCst))
+        Some(Self).filter(|_| !is_shut_out())
     }
 }
 
@@ -51,10 +59,7 @@ impl Drop for Inside {
 /// Takes the GIL, from any thread that the core runs on.
 pub fn attached<T>(work: impl FnOnce(Python) -> Result<T>) -> Result<T> {
     let (pool, asked) = (Pool::current(), Instant::now());
-    let inside = pool.as_ref().map(|_| Inside::enter());
-    if matches!(inside, Some(None)) {
-        fail!(Cancelled, "the interpreter is exiting");
-    }
+    let Some(_inside) = Inside::enter() else { fail!(Cancelled, "the interpreter is exiting") };
     Python::attach(|py| {
         exec::excuse(asked.elapsed());
         if pool.is_some() && KEPT_STATE.get().is_none() {
@@ -79,7 +84,7 @@ fn settle_in(py: Python) -> PyResult<()> {
 /// Fails if the next call should not be made.
 #[inline]
 pub fn may_go_on() -> Result<()> {
-    if EXITING.load(SeqCst) && KEPT_STATE.get().is_some() {
+    if is_shut_out() {
         fail!(Cancelled, "the interpreter is exiting");
     }
     exec::cancelled()
@@ -118,9 +123,10 @@ pub fn call<'py>(
     unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
 }
 
-/// For `atexit`: stops pool threads from entering Python, and saves what caches have computed.
+/// For `atexit`: stops other threads from entering Python, and saves what caches have computed.
 #[pyfunction]
 pub fn shut_down(py: Python) -> Fallible<()> {
+    RUNS_EXIT.set(true);
     EXITING.store(true, SeqCst);
     detached(py, || {
         let start = Instant::now();
@@ -140,6 +146,10 @@ pub struct Interpreter;
 
 impl Host for Interpreter {
     fn poll_signals(&self) -> Result<()> {
+        // A daemon thread just goes on waiting, as it would in Python's own waits.
+        if is_shut_out() {
+            return Ok(());
+        }
         attached(|py| py.check_signals().map_err(|error| captured(py, error).urgent()))
     }
 

@@ -76,6 +76,13 @@ pub fn disk_reads() -> u64 {
     (usage.ru_inblock + usage.ru_majflt) as u64
 }
 
+pub fn thread_cpu_time() -> std::time::Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` outlives the call.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+    std::time::Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 /// Asks the processor to start loading the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch(address: usize) {

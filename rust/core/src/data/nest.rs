@@ -122,7 +122,7 @@ impl Nest {
         let items = self.items();
         let by_number = |item| !matches!(self, Self::Dict { .. }) && *key == Key::Int(item as i64);
         let Some(item) = (0..items.len()).find(|&item| self.key_of(item) == *key || by_number(item)) else {
-            fail!(Value, "there is no field {key} in an element like {}.", self.show(&|_| "...".into()));
+            fail!(Value, "there is no field {key} in an element like {}.", self.show(&|_| "<array>".into()));
         };
         let start = items[..item].iter().map(Self::leaf_count).sum();
         Ok((item, start..start + items[item].leaf_count()))

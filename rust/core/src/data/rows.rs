@@ -315,6 +315,20 @@ impl Rows {
         Ok(self)
     }
 
+    /// Good rows in pieces for a function. Those of middling size are left to be copied just before their calls,
+    /// so that the function finds them in the processor's cache.
+    pub fn into_servings(self) -> Result<Vec<Self>> {
+        const SERVING: usize = 256 << 10;
+        let row_bytes = self.bytes() / self.len.max(1);
+        if !(SERVING / 16..4 * SERVING).contains(&row_bytes)
+            || self.columns.iter().all(Column::is_deliverable)
+        {
+            return Ok(vec![self.into_deliverable()?]);
+        }
+        let step = (SERVING / row_bytes).max(1);
+        Ok((0..self.len).step_by(step).map(|start| self.slice(start..self.len.min(start + step))).collect())
+    }
+
     /// The good rows, ready to be given away.
     pub fn into_parcels(self) -> Result<Vec<Parcel>> {
         self.columns.into_iter().map(Column::into_parcel).collect()

@@ -21,6 +21,9 @@ impl Enumerate {
         move |rows, keys| {
             let numbers =
                 Rows::of_int64(keys.positions.iter().map(|&position| start.wrapping_add(position as i64)))?;
+            if keys.positions.iter().max().is_some_and(|&last| start.checked_add_unsigned(last).is_none()) {
+                fail!(Value, "the numbers no longer fit in int64. Use a smaller start.");
+            }
             Ok(Rows::zip(&Nest::pair(), vec![numbers, rows]))
         }
     }

@@ -102,7 +102,7 @@ impl Map {
     fn caller(&self, site: &Site) -> Result<Arc<Caller>> {
         let pool = self.pool(site);
         let limit = self.threads.filter(|threads| pool.as_ref().is_some_and(|pool| pool.size() > *threads));
-        let meter = site.env.run.meter(&site.node).unwrap_or_default();
+        let meter = site.env.run.meter(&site.node);
         meter.set_workers(limit.or(pool.as_ref().map(Pool::size)).unwrap_or(1));
         Ok(Arc::new(Caller {
             function: self.function.clone(),
@@ -214,7 +214,9 @@ impl Caller {
             let mut out = Collector::new(&self.result, rows.len(), self.placement);
             let count = rows.len() as u64;
             self.in_turn(|| {
-                let (mapped, time) = exec::timed(|| self.function.map(rows, seeds.as_deref(), &mut out));
+                let map = || self.function.map(rows, seeds.as_deref(), &mut out);
+                let (mapped, time) =
+                    exec::timed(|| if self.pool.is_some() { self.meter.measure_cpu(map) } else { map() });
                 self.row_nanos.store(time.as_nanos() as u64 / count, Relaxed);
                 mapped
             })?;

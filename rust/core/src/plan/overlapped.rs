@@ -102,7 +102,7 @@ impl<P: Planner> Overlapped<P> {
             ring: pool.map(|pool| Ring::new(pool, pool.size())),
             threads: pool.map_or(1, Pool::size),
             native: !pool.is_some_and(Pool::is_by_user),
-            meter: site.env.run.meter(&site.node).unwrap_or_default(),
+            meter: site.env.run.meter(&site.node),
             pace: Pace::new(false),
             learning: false,
             ready: Leftover::default(),

@@ -24,8 +24,8 @@ pub struct Run {
     skips: Mutex<FxHashMap<u64, Arc<AtomicU64>>>,
     unflushed: Mutex<Vec<Arc<dyn Flush>>>,
     cache_misses: AtomicU64,
-    /// For a dataset that a function made: the run that it is part of.
-    outer: Option<Arc<Run>>,
+    /// For a dataset that a function made: the run and the stage that it is part of.
+    outer: Option<(Arc<Run>, Arc<Meter>)>,
     nested_skips: AtomicU64,
 }
 
@@ -36,8 +36,9 @@ impl Run {
         Arc::new(Self { epochs, ..Self::default() })
     }
 
-    pub(super) fn nested(self: &Arc<Self>) -> Arc<Self> {
-        Arc::new(Self { outer: Some(self.outer.as_ref().unwrap_or(self).clone()), ..Self::default() })
+    pub(super) fn nested(self: &Arc<Self>, maker: &Node) -> Arc<Self> {
+        let outer = self.outer.clone().unwrap_or_else(|| (self.clone(), self.meter(maker)));
+        Arc::new(Self { outer: Some(outer), ..Self::default() })
     }
 
     pub(super) fn epoch(&self, node: &Node) -> u64 {
@@ -48,10 +49,14 @@ impl Run {
         lock(&self.pools).entry(node.id()).or_insert_with(|| Pool::private(size, "feedline-py")).clone()
     }
 
-    /// Nested datasets have none: their time belongs to the stage that made them.
-    pub fn meter(&self, node: &Node) -> Option<Arc<Meter>> {
-        let new = || Arc::new(Meter::new(node.label().clone()));
-        self.outer.is_none().then(|| lock(&self.meters).entry(node.id()).or_insert_with(new).clone())
+    pub fn meter(&self, node: &Node) -> Arc<Meter> {
+        match &self.outer {
+            Some((_, outer)) => Arc::new(Meter::nested(node.label().clone(), outer.clone())),
+            None => lock(&self.meters)
+                .entry(node.id())
+                .or_insert_with(|| Arc::new(Meter::new(node.label().clone())))
+                .clone(),
+        }
     }
 
     /// How many elements one `ignore_errors` has skipped, over all rounds.
@@ -60,7 +65,7 @@ impl Run {
     }
 
     pub fn count_nested_skip(&self) {
-        self.outer.iter().for_each(|outer| _ = outer.nested_skips.fetch_add(1, Ordering::Relaxed));
+        self.outer.iter().for_each(|(outer, _)| _ = outer.nested_skips.fetch_add(1, Ordering::Relaxed));
     }
 
     pub fn skipped(&self) -> u64 {

@@ -96,7 +96,7 @@ impl Site {
         let (salt, variation) = self.env.nested.unwrap_or_default();
         let nested = (salt ^ self.node.salt(), hash::mix(hash::mix(variation, self.epoch()), position));
         let env = Env {
-            run: self.env.run.nested(),
+            run: self.env.run.nested(&self.node),
             nested: Some(nested),
             scope: node.clone(),
             locality: u64::MAX,
@@ -223,10 +223,7 @@ impl Site {
         if let Some(check) = self.expectation() {
             indexed = Transform::indexed(indexed, check);
         }
-        Ok(match self.env.run.meter(&self.node) {
-            Some(meter) => Arc::new(Metered { indexed, meter }),
-            None => indexed,
-        })
+        Ok(Arc::new(Metered { indexed, meter: self.env.run.meter(&self.node) }))
     }
 
     /// Holds rows to `element_spec=`, since dimensions may not be known until the rows are.
@@ -267,7 +264,7 @@ impl Site {
             let from = mark.restart.as_deref();
             let stream =
                 self.node.op().stream(self, pass, from).map_err(|e| e.in_stage(self.node.label()))?;
-            Cursor::new(stream, Restart::start(from), meter)
+            Cursor::new(stream, Restart::start(from), Some(meter))
         };
         let behind = mark.position.checked_sub(cursor.position()).ok_or_else(Restart::malformed)?;
         if cursor.skip(behind)? < behind {

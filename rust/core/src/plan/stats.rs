@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::{Indexed, Node, Run};
 use crate::data::Rows;
 use crate::order::Keys;
-use crate::{Result, exec};
+use crate::{Result, exec, os};
 
 thread_local! {
     /// The meter that this thread is in, so that a stage which runs its own job counts the thread once.
@@ -18,6 +18,10 @@ thread_local! {
 #[derive(Default)]
 pub struct Meter {
     label: Arc<str>,
+    /// For a stage of a nested dataset: the meter of the stage that made it, which gets its time.
+    outer: Option<Arc<Meter>>,
+    /// The processor time of functions that run on several threads.
+    cpu_nanos: AtomicU64,
     elements: AtomicU64,
     busy_nanos: AtomicU64,
     wait_nanos: AtomicU64,
@@ -32,8 +36,22 @@ impl Meter {
         Self { label, ..Self::default() }
     }
 
+    pub(super) fn nested(label: Arc<str>, outer: Arc<Self>) -> Self {
+        Self { outer: Some(outer), ..Self::new(label) }
+    }
+
+    pub fn measure_cpu<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (before, result) = (os::thread_cpu_time(), work());
+        self.cpu_nanos.fetch_add((os::thread_cpu_time() - before).as_nanos() as u64, Relaxed);
+        result
+    }
+
     /// Runs some of the stage's work. To the stage that called it, all of that time is a wait.
     pub fn measure<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.outer.as_deref().unwrap_or(self).time(work).map_err(|error| error.in_stage(&self.label))
+    }
+
+    fn time<T>(&self, work: impl FnOnce() -> T) -> T {
         let this = std::ptr::from_ref(self).addr();
         let outer = INSIDE.replace(this);
         let entering = u64::from(outer != this);
@@ -43,12 +61,12 @@ impl Meter {
             let result = work();
             let waited = exec::idle() - idle;
             self.busy_nanos.fetch_add(start.elapsed().saturating_sub(waited).as_nanos() as u64, Relaxed);
-            self.wait_nanos.fetch_add(waited.as_nanos() as u64, Relaxed);
+            self.wait_nanos.fetch_add(entering * waited.as_nanos() as u64, Relaxed);
             result
         });
         self.active.fetch_sub(entering, Relaxed);
         INSIDE.set(outer);
-        result.map_err(|error| error.in_stage(&self.label))
+        result
     }
 
     pub fn set_workers(&self, workers: usize) {
@@ -88,6 +106,16 @@ pub struct StageStats {
     pub waited: Duration,
     /// The most threads that were in it at once.
     pub threads: u64,
+    cpu: Duration,
+}
+
+impl StageStats {
+    /// How long it would take if nothing held it up. Functions whose threads stood still for much of their
+    /// time were taking turns at the GIL, so their processor time does not divide.
+    fn span(&self) -> Duration {
+        let serial = if self.busy > self.cpu.mul_f64(1.3) { self.cpu } else { Duration::ZERO };
+        serial.max(self.busy / self.threads as u32)
+    }
 }
 
 pub struct Stats {
@@ -105,6 +133,7 @@ impl Stats {
         let stage = |meter: Arc<Meter>| StageStats {
             label: meter.label.to_string(),
             elements: meter.elements.load(Relaxed),
+            cpu: Duration::from_nanos(meter.cpu_nanos.load(Relaxed)),
             busy: Duration::from_nanos(meter.busy_nanos.load(Relaxed)),
             waited: Duration::from_nanos(meter.wait_nanos.load(Relaxed)),
             threads: match meter.workers.load(Relaxed) {
@@ -113,17 +142,13 @@ impl Stats {
             }
             .max(1),
         };
-        Self {
-            stages: nodes.into_iter().filter_map(|node| run.meter(node)).map(stage).collect(),
-            starved,
-            elapsed,
-        }
+        Self { stages: nodes.into_iter().map(|node| run.meter(node)).map(stage).collect(), starved, elapsed }
     }
 
     /// The stage whose own work takes longest, given its threads.
     pub fn bottleneck(&self) -> Option<&StageStats> {
         let worked = self.stages.iter().filter(|stage| stage.elements > 0);
-        worked.max_by_key(|stage| stage.busy / stage.threads as u32)
+        worked.max_by_key(|stage| stage.span())
     }
 }
 
@@ -135,7 +160,7 @@ impl fmt::Display for Stats {
             "{:width$}  {:>12}  {:>9}  {:>9}  threads",
             "stage", "elements", "busy (s)", "waits (s)"
         )?;
-        for StageStats { label, elements, busy, waited, threads } in &self.stages {
+        for StageStats { label, elements, busy, waited, threads, .. } in &self.stages {
             let (busy, waited) = (busy.as_secs_f64(), waited.as_secs_f64());
             writeln!(f, "{label:width$}  {elements:>12}  {busy:>9.3}  {waited:>9.3}  {threads:>7}")?;
         }

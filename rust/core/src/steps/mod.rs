@@ -61,7 +61,7 @@ pub fn apply(steps: &[Arc<dyn Step>], rows: Rows, placement: Placement) -> Resul
     let (mut scratch, mut spare, mut faults) = (Vec::new(), Vec::new(), Vec::new());
     for row in 0..rows.len() {
         if row % 64 == 0 {
-            exec::cancelled()?;
+            exec::check()?;
         }
         let mut shape = Shape::new();
         for (number, step) in steps.iter().enumerate() {
