@@ -126,7 +126,7 @@ impl Node {
         let starts_much = |node: &&plan::Node| {
             node.access() == Access::OnceBuilt
                 || node.is_distributed()
-                || (node.inputs().is_empty() && node.traits().python)
+                || node.op().kind() == "from_generator"
         };
         !self.dataset.all().iter().any(starts_much)
     }

@@ -19,7 +19,7 @@ use pyo3::types::{PyDict, PyTuple, PyWeakrefReference};
 use crate::dataset::Node;
 use crate::errors::captured;
 use crate::incoming::Receiver;
-use crate::interpreter::{asking, attached, call, may_go_on};
+use crate::interpreter::{asking, attached, call, call_with, may_go_on};
 use crate::outgoing::Template;
 use crate::{arrays, specs};
 
@@ -103,7 +103,12 @@ struct Kept {
 
 impl Kept {
     fn access<'py>(&self, py: Python<'py>, method: &str) -> Option<Bound<'py, PyAny>> {
-        self.holder.bind(py).upgrade()?.getattr("kept").ok()?.call_method1(method, (self.key,)).ok()
+        self.holder
+            .bind(py)
+            .upgrade()?
+            .getattr("kept")
+            .and_then(|kept| call_with(&kept.getattr(method)?, (self.key,)))
+            .ok()
     }
 }
 
@@ -116,25 +121,31 @@ impl Drop for Kept {
 
 /// One `numpy.random.Generator`, seeded anew for each element: making one costs more than most functions.
 struct Random<'py> {
-    generator: Bound<'py, PyAny>,
+    /// The generator, then the objects behind it.
+    parts: Vec<Bound<'py, PyAny>>,
     state: Bound<'py, PyUntypedArray>,
     references: isize,
 }
 
 impl<'py> Random<'py> {
+    fn count_references(parts: &[Bound<PyAny>]) -> isize {
+        parts.iter().map(arrays::reference_count).sum()
+    }
+
     fn keywords(py: Python<'py>, current: &mut Option<Self>, seed: u64) -> PyResult<Bound<'py, PyDict>> {
         // A generator that the function has kept stays as it is.
-        current.take_if(|random| arrays::reference_count(&random.generator) > random.references);
+        current.take_if(|random| Self::count_references(&random.parts) > random.references);
         if current.is_none() {
-            let (generator, state) = py.import("feedline._random")?.call_method0("reseedable")?.extract()?;
-            *current = Some(Self { references: arrays::reference_count(&generator), generator, state });
+            let (parts, state): (Vec<_>, _) =
+                py.import("feedline._random")?.call_method0("reseedable")?.extract()?;
+            *current = Some(Self { references: Self::count_references(&parts), parts, state });
         }
         let (random, keywords) = (current.as_ref().expect("there is one now"), PyDict::new(py));
         arrays::write_words(
             &random.state,
             &[hash::mix(seed, 0), hash::mix(seed, 1), hash::mix(seed, 2), 1, 0],
         );
-        keywords.set_item(pyo3::intern!(py, "rng"), &random.generator).map(|()| keywords)
+        keywords.set_item(pyo3::intern!(py, "rng"), &random.parts[0]).map(|()| keywords)
     }
 }
 

@@ -15,6 +15,7 @@ use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyT
 
 use crate::arrays::{self, Borrowed};
 use crate::errors::{DataError, Fallible, Raised, captured};
+use crate::interpreter::call_with;
 use crate::outgoing::Form;
 
 /// Splits a nest of tuples and dicts. `leaf` may turn a value into a nest to look into, with `Err`.
@@ -149,7 +150,7 @@ impl<'py> Value<'py> {
         expected: Option<&Spec>,
     ) -> Fallible<Result<Self, Bound<'py, PyAny>>> {
         static TO_ARRAY: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
-        let converted = TO_ARRAY.import(value.py(), "feedline._leaves", "to_array")?.call1((value,))?;
+        let converted = call_with(TO_ARRAY.import(value.py(), "feedline._leaves", "to_array")?, (value,))?;
         let Ok(array) = converted.cast::<PyUntypedArray>() else { return Ok(Err(converted)) };
         let (descr, shape) = (array.dtype(), Shape::from_slice(array.shape()));
         let has_objects = numpy::PyArrayDescrMethods::has_object(&descr);

@@ -123,6 +123,14 @@ pub fn call<'py>(
     unsafe { Bound::from_owned_ptr_or_err(function.py(), result) }
 }
 
+/// `call`, for our own helpers that may end up in the user's code.
+pub fn call_with<'py>(
+    function: &Bound<'py, PyAny>,
+    args: impl IntoPyObject<'py, Output = Bound<'py, PyTuple>, Error = PyErr>,
+) -> PyResult<Bound<'py, PyAny>> {
+    call(function, &args.into_pyobject(function.py())?, None)
+}
+
 /// For `atexit`: stops other threads from entering Python, and saves what caches have computed.
 #[pyfunction]
 pub fn shut_down(py: Python) -> Fallible<()> {
@@ -159,10 +167,8 @@ impl Host for Interpreter {
             Level::Warning => "warning",
         };
         asking(|py| {
-            py.import("logging")?
-                .call_method1("getLogger", ("feedline",))?
-                .call_method1(method, ("%s", message))
-                .map(drop)
+            let logger = py.import("logging")?.call_method1("getLogger", ("feedline",))?;
+            call_with(&logger.getattr(method)?, ("%s", message)).map(drop)
         })
     }
 

@@ -51,7 +51,7 @@ pub fn from_generator(generator: &Bound<PyAny>, options: &Options) -> Fallible<N
 
 #[pyfunction]
 pub fn from_sequence(
-    length: i64,
+    length: u64,
     get_item: &Bound<PyAny>,
     num_parallel_calls: Option<i64>,
     options: &Options,

@@ -58,11 +58,12 @@ struct Details {
     /// What a later stage has to add.
     note: Option<String>,
     fatal: bool,
+    lasting: bool,
 }
 
 impl Error {
     pub fn new(kind: Kind, message: String) -> Self {
-        Self(Arc::new(Details { kind, message, place: None, note: None, fatal: false }))
+        Self(Arc::new(Details { kind, message, place: None, note: None, fatal: false, lasting: false }))
     }
 
     /// A failed system call, as in "cannot `action` `path`: reason".
@@ -78,6 +79,10 @@ impl Error {
         };
         let message = format!("cannot {action} {}: {cause}{cure}", path.display());
         Self::new(Kind::Io { code: cause.raw_os_error() }, message)
+    }
+
+    pub fn out_of_memory(bytes: usize) -> Self {
+        error!(Memory, "cannot allocate {bytes} bytes. Use smaller batches or elements, or a cache on disk.")
     }
 
     pub fn from_panic(panic: &(dyn Any + Send)) -> Self {
@@ -138,6 +143,16 @@ impl Error {
     pub fn fatal(mut self) -> Self {
         Arc::make_mut(&mut self.0).fatal = true;
         self
+    }
+
+    /// The same error, for a stream that it has ended: every later element is this error too.
+    pub fn lasting(mut self) -> Self {
+        Arc::make_mut(&mut self.0).lasting = true;
+        self.fatal()
+    }
+
+    pub fn is_lasting(&self) -> bool {
+        self.0.lasting
     }
 
     pub fn is_fatal(&self) -> bool {

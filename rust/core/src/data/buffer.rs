@@ -39,19 +39,19 @@ unsafe impl Send for Allocation {}
 // SAFETY: it has no methods that change anything.
 unsafe impl Sync for Allocation {}
 
-fn out_of_memory(bytes: usize) -> Error {
-    error!(Memory, "cannot allocate {bytes} bytes. Use smaller batches or elements, or a cache on disk.")
-}
-
 impl Allocation {
     fn new(capacity: usize) -> Result<Self> {
         if capacity < MAPPED_FROM {
             // SAFETY: the layout's size is not zero.
             let start = NonNull::new(unsafe { alloc::alloc_zeroed(Self::layout(capacity)) });
-            return Ok(Self { start: start.ok_or_else(|| out_of_memory(capacity))?, capacity, map: None });
+            return Ok(Self {
+                start: start.ok_or_else(|| Error::out_of_memory(capacity))?,
+                capacity,
+                map: None,
+            });
         }
         let slack = if capacity >= HUGE_PAGE { HUGE_PAGE } else { 0 };
-        let mut map = MmapMut::map_anon(capacity + slack).map_err(|_| out_of_memory(capacity))?;
+        let mut map = MmapMut::map_anon(capacity + slack).map_err(|_| Error::out_of_memory(capacity))?;
         let skipped = map.as_ptr().align_offset(slack.max(1));
         #[cfg(target_os = "linux")]
         if slack > 0 {
@@ -127,7 +127,7 @@ impl Buffer {
         let allocation = if len < RECYCLED_FROM {
             Allocation::new(len)?
         } else if len > isize::MAX as usize / 2 {
-            return Err(out_of_memory(len));
+            return Err(Error::out_of_memory(len));
         } else {
             // Sizes are rounded so that batches which differ a little can use each other's memory.
             let capacity = len.next_multiple_of(len.next_power_of_two() / 16);

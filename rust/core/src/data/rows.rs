@@ -152,11 +152,11 @@ impl Rows {
         self.refusing(refused)
     }
 
-    /// Fails if one of the rows is an error that may not be passed over.
-    pub fn check_skippable(&self) -> Result<()> {
+    /// For rows that are about to be dropped: fails if one is an error that has ended their stream.
+    pub fn check_alive(&self) -> Result<()> {
         self.faults
             .iter()
-            .find(|(_, error)| !error.is_skippable())
+            .find(|(_, error)| error.is_lasting())
             .map_or(Ok(()), |(_, error)| Err(error.clone()))
     }
 
@@ -198,6 +198,13 @@ impl Rows {
             rows = rows.iter().enumerate().filter_map(locate).map(|row| row as u64).collect();
         }
         Self { len, nest: self.nest.clone(), columns: Column::pick(&self.columns, rows), faults }
+    }
+
+    /// `pick`, with a copy if a few rows would otherwise pin the buffers of many.
+    pub fn thinned(&self, rows: Vec<u64>) -> Result<Self> {
+        let (wasteful, picked) =
+            (3 * rows.len() < self.len && self.columns.iter().any(Column::is_written), self.pick(rows));
+        if wasteful { picked.compacted() } else { Ok(picked) }
     }
 
     /// For each (part, row) in `picks`, that row of that part.
@@ -315,14 +322,12 @@ impl Rows {
         Ok(self)
     }
 
-    /// Good rows in pieces for a function. Those of middling size are left to be copied just before their calls,
-    /// so that the function finds them in the processor's cache.
+    /// Good rows in pieces for a function. Unless they are few, each piece is left to be copied just before
+    /// its calls, which bounds the memory and lets the function find its input in the processor's cache.
     pub fn into_servings(self) -> Result<Vec<Self>> {
         const SERVING: usize = 256 << 10;
-        let row_bytes = self.bytes() / self.len.max(1);
-        if !(SERVING / 16..4 * SERVING).contains(&row_bytes)
-            || self.columns.iter().all(Column::is_deliverable)
-        {
+        let row_bytes = (self.bytes() / self.len.max(1)).max(1);
+        if self.len == 1 || self.bytes() <= SERVING || self.columns.iter().all(Column::is_deliverable) {
             return Ok(vec![self.into_deliverable()?]);
         }
         let step = (SERVING / row_bytes).max(1);

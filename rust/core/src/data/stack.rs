@@ -137,7 +137,8 @@ impl Stacker<'_> {
             let shape: Shape = std::iter::once(group.len()).chain((0..column.rank()).map(dim)).collect();
             let size = shape.iter().fold(dtype.size().max(1), |size, &dim| size.saturating_mul(dim));
             if dtype.is_string() {
-                let mut bytes = Vec::new();
+                let (mut bytes, least) = (Vec::new(), size.saturating_mul(strings::PREFIX));
+                bytes.try_reserve(least).map_err(|_| Error::out_of_memory(least))?;
                 for cell in group.clone().map(|row| column.cell(row)) {
                     pad_strings(
                         &mut strings::items(cell),

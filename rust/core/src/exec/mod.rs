@@ -3,6 +3,7 @@
 mod job;
 mod pace;
 mod pool;
+mod ration;
 mod ring;
 mod share;
 
@@ -10,4 +11,5 @@ pub(crate) use job::{TICK, is_native_only, native_only, waiting};
 pub use job::{cancelled, check, excuse, idle, is_contended, sleep, timed};
 pub use pace::Pace;
 pub use pool::{Pool, usable_cores};
+pub use ration::Ration;
 pub use ring::Ring;

@@ -23,7 +23,7 @@ impl Pace {
     /// Starts at one element. Python gets longer tasks, to take the GIL less often, but fewer elements,
     /// since a function can turn slow without warning.
     pub fn new(python: bool) -> Self {
-        let (micros, most) = if python { (2000, 512) } else { (200, 4096) };
+        let (micros, most) = if python { (2000, 256) } else { (200, 4096) };
         let target = Duration::from_micros(micros);
         Self {
             python,

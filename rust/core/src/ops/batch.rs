@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use super::batching::{Batcher, Padder};
 use super::distribute::{Ranks, check_dealable, mask, masked_schema};
-use crate::Result;
 use crate::data::{Placement, Rows, Schema};
 use crate::order::{Deal, Keys, Pass};
 use crate::plan::{
     Access, Cursor, Dataset, Effort, Env, Indexed, Length, Making, Node, Op, Options, Overlapped, Planner,
     Queue, Restart, Site, Stream, Traits,
 };
+use crate::{Error, Result};
 
 #[derive(Clone, Default)]
 pub struct BatchOptions {
@@ -184,12 +184,7 @@ impl Op for Batch {
         let length = input.length()?;
         length.map_or(Ok(()), |length| check_dealable(maker.deal, length))?;
         // A step that writes its rows can write them straight into the batch, if it makes one at a time.
-        let writes = input
-            .node
-            .walk(&|node| !node.traits().freezes_input)
-            .iter()
-            .any(|node| node.traits().per_element);
-        let one_by_one = writes && self.size >= 16 && self.how.padder.is_none();
+        let one_by_one = input.node.writes_rows() && self.size >= 16 && self.how.padder.is_none();
         Ok(Arc::new(Batches { batch: self.clone(), input: input.indexed()?, length, maker, one_by_one }))
     }
 
@@ -236,6 +231,9 @@ impl Maker {
             return self.batcher.stack(rows, sizes, &position_of);
         }
         let (size, mut picks, mut start) = (self.deal.batch_size as usize, Vec::new(), 0);
+        picks
+            .try_reserve(size.saturating_mul(reads.len()))
+            .map_err(|_| Error::out_of_memory(size.saturating_mul(8)))?;
         for read in sizes {
             picks.extend((0..size).map(|slot| (start + slot % read) as u64));
             start += read;
@@ -310,7 +308,7 @@ impl Planner for Stacked {
         let steps = (0..deal.steps(length)).map(|step| deal.step(step, Some(length)));
         let reads: Vec<_> =
             steps.map(|step| self.maker.reads(start + step.start..start + step.end)).collect();
-        let Some((last, _)) = reads.last() else { return rows.check_skippable().map(|()| None) };
+        let Some((last, _)) = reads.last() else { return rows.check_alive().map(|()| None) };
         if last.end - start < length {
             rows = rows.slice(0..(last.end - start) as usize);
         }

@@ -20,7 +20,7 @@ pub fn choose_from_datasets(
         fail!(Value, "choose_from_datasets() needs at least one dataset.");
     }
     inputs.push(choices);
-    Node::new(Choose { stop_on_empty, alike: Alike::default() }, inputs, options)
+    Node::new(Choose { stop_on_empty, alike: Alike::of(&inputs)? }, inputs, options)
 }
 
 /// The last input holds the choices.
@@ -123,11 +123,11 @@ impl Stream for Chosen {
             match self.choose() {
                 Ok(Some(row)) => chosen.push(row),
                 // A bad choice stays in its queue, so it fails again once the rows before it are out.
-                Err(error) if chosen.is_empty() || !error.is_skippable() => return Err(error),
+                Err(error) if chosen.is_empty() || !error.is_in_order() => return Err(error),
                 _ => break,
             }
         }
-        (!chosen.is_empty()).then(|| self.alike.check(Held::collect(&chosen)?)).transpose()
+        (!chosen.is_empty()).then(|| Ok(self.alike.check(Held::collect(&chosen)?))).transpose()
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {

@@ -12,7 +12,7 @@ use crate::plan::{
 };
 
 pub fn concatenate(inputs: Vec<Dataset>, options: Options) -> Result<Dataset> {
-    Node::new(Concatenate { alike: Alike::default() }, inputs, options)
+    Node::new(Concatenate { alike: Alike::of(&inputs)? }, inputs, options)
 }
 
 /// What is true of the elements of all `inputs`. Fails if they are of different kinds.
@@ -36,20 +36,32 @@ pub(super) fn common_schema(inputs: &[Dataset], effort: Effort) -> Result<Option
 pub(super) struct Alike(Arc<OnceLock<Schema>>);
 
 impl Alike {
+    pub fn of(inputs: &[Dataset]) -> Result<Self> {
+        let alike = Self::default();
+        if let Some(mut first) = inputs.first().map_or(Ok(None), |first| first.schema(Effort::Known))? {
+            first.leaves.iter_mut().for_each(|leaf| leaf.shape.fill(None));
+            let _ = alike.0.set(first);
+        }
+        Ok(alike)
+    }
+
     pub fn first(&self) -> &OnceLock<Schema> {
         &self.0
     }
 
-    pub fn check(&self, rows: Rows) -> Result<Rows> {
-        let Some(outline) = rows.outline() else { return Ok(rows) };
+    /// Rows that pass get the first's nest, so that a dict's order does not depend on where reading began.
+    pub fn check(&self, rows: Rows) -> Rows {
+        let Some(outline) = rows.outline() else { return rows };
         let _ = self.0.set(outline.clone());
-        match self.0.get().filter(|first| **first != outline) {
-            Some(first) => fail!(
-                Data,
-                "elements like {first} are followed by {outline}. Map them to the same nest, dtypes and ranks."
-            ),
-            None => Ok(rows),
+        let first = self.0.get().expect("it has been set");
+        if *first == outline {
+            return rows.with_nest(first.nest.clone());
         }
+        let error = error!(
+            Data,
+            "elements like {first} are followed by {outline}. Map them to the same nest, dtypes and ranks."
+        );
+        Rows::failed(rows.len(), &error.fatal())
     }
 }
 
@@ -90,8 +102,9 @@ impl<F: Fn(&Keys) -> Vec<(u32, u64)> + Send + Sync + 'static> Routed<F> {
 impl<F: Fn(&Keys) -> Vec<(u32, u64)> + Send + Sync + 'static> Indexed for Routed<F> {
     fn gather(&self, keys: Keys) -> Result<Rows> {
         let (requests, picks) = self.requests(&keys);
-        let gather =
-            |(input, request): (u32, Keys)| self.alike.check(self.inputs[input as usize].gather(request)?);
+        let gather = |(input, request): (u32, Keys)| {
+            Ok(self.alike.check(self.inputs[input as usize].gather(request)?))
+        };
         let mut parts: Vec<_> = requests.into_iter().map(gather).collect::<Result<_>>()?;
         if parts.len() == 1 {
             Ok(parts.remove(0))
@@ -168,7 +181,7 @@ struct InTurn {
 impl Stream for InTurn {
     fn next(&mut self, want: usize) -> Chunk {
         if let Some(rows) = self.current.next(want)? {
-            return self.alike.check(rows).map(Some);
+            return Ok(Some(self.alike.check(rows)));
         }
         let Some(following) = self.inputs.get(self.number + 1) else { return Ok(None) };
         (self.current, self.number) = (following.open(self.pass, &Mark::default())?, self.number + 1);

@@ -111,7 +111,7 @@ pub fn distribute(input: Dataset, ranks: Ranks, pad: bool, mut options: Options)
         options.expected = input.options().expected.clone().filter(|_| !pad);
         return Node::new(batch.distributed(ranks, pad), input.inputs().to_vec(), options);
     }
-    if !input.traits().stacks {
+    if !input.traits().stacks || input.op().kind() == "sliding_window" {
         fail!(
             Value,
             "distribute() must directly follow batch(), padded_batch() or another batching step, but it follows \

@@ -81,7 +81,9 @@ struct Filtered {
 impl Stream for Filtered {
     fn next(&mut self, want: usize) -> Chunk {
         let start = self.input.position();
-        let Some(rows) = (if self.stopped { None } else { self.input.next(want)? }) else { return Ok(None) };
+        let Some(rows) = (if self.stopped { None } else { self.input.next_rationed(want)? }) else {
+            return Ok(None);
+        };
         let (mut kept, mut faults) = (Vec::new(), Vec::new());
         for (row, answer) in
             ask(&*self.filter.predicate, &rows, Answer::Truth, &self.label, start)?.into_iter().enumerate()
@@ -96,7 +98,7 @@ impl Stream for Filtered {
                 Err(error) => faults.push((kept.len() + faults.len(), error)),
             }
         }
-        Ok(Some(rows.pick(kept).with_faults(faults)))
+        Ok(Some(rows.thinned(kept)?.with_faults(faults)))
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::{Elements, Generator};
-use crate::data::{Collector, Placement, Rows, Schema};
+use crate::data::{Collector, Placement, Schema};
 use crate::order::{Pass, hash};
 use crate::plan::{Chunk, Dataset, Effort, Length, Node, Op, Options, Restart, Site, Stream, Traits};
 use crate::{Error, Result};
@@ -79,7 +79,7 @@ struct Running {
     position: u64,
     /// A hash of the elements so far.
     history: Option<u64>,
-    /// A generator that has raised is over. Repeating the error keeps that from passing for its end.
+    /// Raised once the elements before it are out. The generator is over, which must not pass for its end.
     failure: Option<Error>,
 }
 
@@ -92,7 +92,7 @@ impl Running {
 impl Stream for Running {
     fn next(&mut self, want: usize) -> Chunk {
         if let Some(failure) = &self.failure {
-            return Ok(Some(Rows::failed(want, failure)));
+            return Err(failure.clone());
         }
         let mut out = Collector::new(&self.schema, want, self.placement);
         let pulled = self.elements.pull(want, &mut out);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::Repeat;
-use crate::data::Rows;
+
 use crate::host::{self, Level};
 use crate::order::Pass;
 use crate::plan::{
@@ -124,7 +124,7 @@ impl Tolerant {
 impl Stream for Tolerant {
     fn next(&mut self, want: usize) -> Chunk {
         if let Some((error, _)) = &self.verdict {
-            return Ok(Some(Rows::failed(want, error)));
+            return Err(error.clone());
         }
         let before = self.restart(self.delivered);
         let Some(rows) = self.input.next(want)? else {

@@ -150,7 +150,7 @@ impl Interleaved {
         if self.op.parallel {
             dataset = super::prefetch(dataset, AUTOTUNE, Options::default())?;
         }
-        let site = self.site.nest(dataset, origin.position);
+        let site = self.site.nest(dataset, origin.position)?;
         site.prepare()?;
         Ok(Slot { rows: site.queue(self.pass, mark)?, origin, _owner })
     }
@@ -193,7 +193,7 @@ impl Stream for Interleaved {
                 self.next_turn();
             }
         }
-        let rows: Rows = self.op.alike.check(Held::collect(&chosen)?)?.with_faults(faults);
+        let rows: Rows = self.op.alike.check(Held::collect(&chosen)?).with_faults(faults);
         Ok((!rows.is_empty()).then_some(rows))
     }
 

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use super::{AUTOTUNE, Function};
 use crate::Result;
-use crate::data::{Collector, DType, Key, Placement, Rows, Schema};
+use crate::data::{Collector, Key, Placement, Rows, Schema};
 use crate::exec::{self, Pool, Ring};
 use crate::order::{Keys, Pass, hash};
 use crate::plan::{
-    Dataset, EachRow, Effort, Env, Indexed, Lane, Meter, Node, Op, Options, Overlapped, Randomness, Restart,
-    Seed, Site, Stream, Traits, Transform,
+    Dataset, EachRow, Effort, Env, Indexed, Lane, Length, Meter, Node, Op, Options, Overlapped, Randomness,
+    Restart, Seed, Site, Stream, Traits, Transform,
 };
 use crate::process::{lock, wait};
 
@@ -33,18 +33,17 @@ pub fn map(
     how: MapOptions,
     options: Options,
 ) -> Result<Dataset> {
-    Map::dataset(if how.seed.is_some() { "random_map" } else { "map" }, input, function, how, options)
+    Map::dataset(vec![input], None, function, how, options)
 }
 
 /// `get_item` is called with each index below `length`.
 pub fn from_sequence(
-    length: i64,
+    length: u64,
     get_item: Arc<dyn Function>,
     how: MapOptions,
     options: Options,
 ) -> Result<Dataset> {
-    let indices = super::range(0, length, 1, DType::INT64, Options::default())?;
-    Map::dataset("from_sequence", indices, get_item, how, options)
+    Map::dataset(vec![], Some(length), get_item, how, options)
 }
 
 pub(super) fn thread_count(num_parallel_calls: Option<i64>) -> Result<Option<usize>> {
@@ -59,7 +58,8 @@ pub(super) fn thread_count(num_parallel_calls: Option<i64>) -> Result<Option<usi
 }
 
 struct Map {
-    kind: &'static str,
+    /// For `from_sequence`, which has no input: how many items there are.
+    items: Option<u64>,
     function: Arc<dyn Function>,
     threads: Option<usize>,
     field: Option<Key>,
@@ -71,8 +71,8 @@ struct Map {
 
 impl Map {
     fn dataset(
-        kind: &'static str,
-        input: Dataset,
+        inputs: Vec<Dataset>,
+        items: Option<u64>,
         function: Arc<dyn Function>,
         how: MapOptions,
         mut options: Options,
@@ -83,7 +83,7 @@ impl Map {
             _ => options.expected.take(),
         };
         let map = Self {
-            kind,
+            items,
             function,
             threads: thread_count(how.num_parallel_calls)?,
             field: how.field,
@@ -91,7 +91,7 @@ impl Map {
             declared: declared.is_some(),
             result: Arc::new(declared.map_or_else(OnceLock::new, OnceLock::from)),
         };
-        Node::new(map, vec![input], options)
+        Node::new(map, inputs, options)
     }
 
     /// The threads that the function runs on, if it does not run where it is called.
@@ -121,7 +121,11 @@ impl Map {
 
 impl Op for Map {
     fn kind(&self) -> &'static str {
-        self.kind
+        match (self.items, self.seed) {
+            (Some(_), _) => "from_sequence",
+            (_, Some(_)) => "random_map",
+            _ => "map",
+        }
     }
 
     fn traits(&self) -> Traits {
@@ -138,7 +142,8 @@ impl Op for Map {
     }
 
     fn arguments(&self) -> String {
-        let field = self.field.iter().map(|field| format!("field={field}"));
+        let items = self.items.map(|items| format!("{items} items"));
+        let field = items.into_iter().chain(self.field.iter().map(|field| format!("field={field}")));
         field.chain(self.seed.map(|seed| format!("seed={seed}"))).collect::<Vec<_>>().join(", ")
     }
 
@@ -150,6 +155,10 @@ impl Op for Map {
     fn contents(&self, cache_directory: &Path) -> Result<String> {
         let declared = self.result.get().filter(|_| self.declared).map(ToString::to_string);
         Ok(self.function.fingerprint(cache_directory)? + &declared.unwrap_or_default())
+    }
+
+    fn length(&self, node: &Node, effort: Effort) -> Result<Length> {
+        self.items.map_or_else(|| node.input().length(effort), |items| Ok(Length::Finite(items)))
     }
 
     fn schema(&self, node: &Node, effort: Effort) -> Result<Option<Schema>> {
@@ -173,7 +182,11 @@ impl Op for Map {
 
     fn indexed(&self, site: &Site) -> Result<Arc<dyn Indexed>> {
         let caller = self.caller(site)?;
-        Ok(Transform::indexed(site.input().indexed()?, move |rows, keys| caller.spread(rows, keys)))
+        let change = move |rows, keys: &Keys| caller.spread(rows, keys);
+        match self.items {
+            Some(_) => Ok(Transform::indexed(Arc::new(Indices), change)),
+            None => Transform::rationed(&site.input(), change),
+        }
     }
 
     fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
@@ -183,6 +196,14 @@ impl Op for Map {
         let Some(pool) = pool else { return Ok(Transform::stream(input, pass, change)) };
         let planner = EachRow { input, pass, change: Arc::new(change) };
         Ok(Overlapped::calling(site, planner, position, &pool, self.result.get().is_none()))
+    }
+}
+
+struct Indices;
+
+impl Indexed for Indices {
+    fn gather(&self, keys: Keys) -> Result<Rows> {
+        Rows::of_int64(keys.positions.iter().map(|&position| position as i64))
     }
 }
 

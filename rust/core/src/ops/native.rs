@@ -78,7 +78,7 @@ impl Op for Native {
     }
 
     fn indexed(&self, site: &Site) -> Result<Arc<dyn Indexed>> {
-        Ok(Transform::indexed(site.input().indexed()?, self.change(site)))
+        Transform::rationed(&site.input(), self.change(site))
     }
 
     fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {

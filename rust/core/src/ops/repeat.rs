@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::share::Share;
 use crate::Result;
 use crate::data::Rows;
-use crate::order::Pass;
+use crate::order::{Keys, Pass};
 use crate::plan::{
     Chunk, Cursor, Dataset, Effort, Indexed, Length, Mark, Node, Op, Options, Reorder, Restart, Site, Stream,
     Traits,
@@ -48,8 +48,10 @@ impl Op for Repeat {
 
     fn indexed(&self, site: &Site) -> Result<Arc<dyn Indexed>> {
         let input = site.input();
-        let length = input.length()?.unwrap_or(Length::LIMIT).max(1);
-        Reorder::of(&input, move |keys| keys.into_rounds(length))
+        match input.length()?.unwrap_or(Length::LIMIT) {
+            0 => Ok(Arc::new(Empty)),
+            length => Reorder::of(&input, move |keys| keys.into_rounds(length)),
+        }
     }
 
     fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
@@ -75,6 +77,15 @@ impl Op for Repeat {
         // If the input cannot be replayed, that is due now.
         rounds.cursor()?;
         Ok(Box::new(rounds))
+    }
+}
+
+/// Only a stage that was built on the promise of an endless input asks it for rows.
+struct Empty;
+
+impl Indexed for Empty {
+    fn gather(&self, _keys: Keys) -> Result<Rows> {
+        fail!(Value, "its input has turned out to be empty, so it is not endless. Leave that dataset out.")
     }
 }
 

@@ -32,8 +32,13 @@ pub fn sample_from_datasets(
     if !(weights.iter().all(|weight| *weight >= 0.0) && sum > 0.0 && sum.is_finite()) {
         fail!(Value, "weights must be finite, 0 or more, and not all 0: {weights:?}.");
     }
-    let (inputs, weights) = inputs.into_iter().zip(weights).filter(|(_, weight)| *weight > 0.0).unzip();
-    Node::new(Sample { weights, seed, stop_on_empty, rerandomize, alike: Alike::default() }, inputs, options)
+    let (inputs, weights): (Vec<_>, _) =
+        inputs.into_iter().zip(weights).filter(|(_, weight)| *weight > 0.0).unzip();
+    Node::new(
+        Sample { weights, seed, stop_on_empty, rerandomize, alike: Alike::of(&inputs)? },
+        inputs,
+        options,
+    )
 }
 
 struct Sample {
@@ -160,7 +165,7 @@ impl Stream for Mixed {
             }
             self.draw += 1;
         }
-        (!chosen.is_empty()).then(|| self.alike.check(Held::collect(&chosen)?)).transpose()
+        (!chosen.is_empty()).then(|| Ok(self.alike.check(Held::collect(&chosen)?))).transpose()
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {

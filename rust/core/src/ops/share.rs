@@ -99,7 +99,8 @@ struct Shared {
 impl Stream for Shared {
     fn next(&mut self, want: usize) -> Chunk {
         let (start, position) = (self.input.position(), |group| self.share.input_position(self.pass, group));
-        let Some(rows) = self.input.next((position(self.group + want as u64 - 1) + 1 - start) as usize)?
+        let Some(rows) =
+            self.input.next_rationed((position(self.group + want as u64 - 1) + 1 - start) as usize)?
         else {
             return Ok(None);
         };
@@ -108,7 +109,7 @@ impl Stream for Shared {
             .take_while(|row| *row < rows.len() as u64)
             .collect();
         self.group += picks.len() as u64;
-        Ok(Some(rows.pick(picks)))
+        rows.thinned(picks).map(Some)
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {

@@ -133,7 +133,7 @@ impl Windowed {
             let want = missing.min(pace.rows() as u64) as usize;
             let (rows, time) = crate::exec::timed(|| self.input.next(want));
             let Some(rows) = rows? else { break };
-            rows.check_skippable()?;
+            rows.check_alive()?;
             pace.observe(rows.len(), time, rows.bytes());
             missing -= rows.len() as u64;
             // Rows that a filter has thinned out would otherwise pin the chunks that they came from.

@@ -174,7 +174,7 @@ impl Stream for Sliced {
         }
         let rows = if self.input.position() < least {
             let first_round = self.input.take(least as usize)?;
-            first_round.check_skippable()?;
+            first_round.check_alive()?;
             self.slice.check_enough(first_round.len() as u64)?;
             first_round.slice(start as usize..start as usize + 1)
         } else {
@@ -182,8 +182,8 @@ impl Stream for Sliced {
             self.input.skip(gap)?;
             // With many shards, skipping each gap is cheaper than making its rows.
             let span = if step > 64 { 1 } else { (want - 1) * step + 1 };
-            let Some(rows) = self.input.next(span as usize)? else { return Ok(None) };
-            every(rows, step)
+            let Some(rows) = self.input.next_rationed(span as usize)? else { return Ok(None) };
+            every(rows, step)?
         };
         self.position += rows.len() as u64;
         Ok(Some(rows))
@@ -194,6 +194,6 @@ impl Stream for Sliced {
     }
 }
 
-fn every(rows: Rows, step: u64) -> Rows {
-    if step == 1 { rows } else { rows.pick((0..rows.len() as u64).step_by(step as usize).collect()) }
+fn every(rows: Rows, step: u64) -> Result<Rows> {
+    if step == 1 { Ok(rows) } else { rows.thinned((0..rows.len() as u64).step_by(step as usize).collect()) }
 }

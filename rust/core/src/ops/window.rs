@@ -58,7 +58,7 @@ impl Op for Window {
     }
 
     fn traits(&self) -> Traits {
-        Traits { heavy: true, ..Traits::default() }
+        Traits { heavy: true, stacks: true, ..Traits::default() }
     }
 
     fn arguments(&self) -> String {

@@ -48,9 +48,7 @@ impl Keys {
 
     /// Fails, rather than aborts, if a batch is too large for memory.
     pub fn reserve(&mut self, count: usize) -> crate::Result<()> {
-        self.positions
-            .try_reserve(count)
-            .map_err(|_| error!(Memory, "a batch of {count} elements does not fit in memory."))
+        self.positions.try_reserve(count).map_err(|_| crate::Error::out_of_memory(count.saturating_mul(8)))
     }
 
     /// The pass and the first position, if the keys are consecutive.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{Chunk, Cursor, Restart, Site, Stream};
 use crate::Result;
 use crate::data::Rows;
+use crate::exec::Ration;
 use crate::order::{Keys, Pass};
 
 pub trait Indexed: Send + Sync {
@@ -62,6 +63,15 @@ impl<F: Fn(Rows, &Keys) -> Result<Rows> + Send + Sync + 'static> Transform<(), F
         Arc::new(Transform { input, change })
     }
 
+    /// For a step that may make much less of its input's rows than they are.
+    pub fn rationed(input: &Site, change: F) -> Result<Arc<dyn Indexed>> {
+        if !input.node.writes_rows() {
+            return Ok(Self::indexed(input.indexed()?, change));
+        }
+        let ration = Ration::new(input.lane().pool.map_or(1, |pool| pool.size()));
+        Ok(Arc::new(Transform { input: (input.indexed()?, ration), change }))
+    }
+
     /// Its marks are those of `input`, which `Site::open_aligned_input` opens.
     pub fn stream(input: Cursor, pass: Pass, change: F) -> Box<dyn Stream> {
         Box::new(Transform { input: (input, pass), change })
@@ -82,11 +92,34 @@ impl<F: Fn(Rows, &Keys) -> Result<Rows> + Send + Sync> Indexed for Transform<Arc
     }
 }
 
+impl<F: Fn(Rows, &Keys) -> Result<Rows> + Send + Sync> Indexed for Transform<(Arc<dyn Indexed>, Ration), F> {
+    fn gather(&self, keys: Keys) -> Result<Rows> {
+        let ((input, ration), mut parts, mut start) = (&self.input, Vec::new(), 0);
+        while start < keys.len() {
+            let piece = keys.slice(start..keys.len().min(start + ration.rows()));
+            let rows = input.gather(piece.clone())?;
+            ration.observe(rows.len(), rows.bytes());
+            start += piece.len();
+            parts.push((self.change)(rows, &piece)?);
+        }
+        Rows::concat(parts)
+    }
+
+    fn announce(&self, keys: Keys) -> Result<()> {
+        // Announcing all of many pieces would have them all made at once.
+        if keys.len() <= self.input.1.rows() { self.input.0.announce(keys) } else { Ok(()) }
+    }
+
+    fn foresee(&self, keys: Keys) {
+        self.input.0.foresee(keys);
+    }
+}
+
 impl<F: Fn(Rows, &Keys) -> Result<Rows> + Send> Stream for Transform<(Cursor, Pass), F> {
     fn next(&mut self, want: usize) -> Chunk {
         let (input, pass) = &mut self.input;
         let start = input.position();
-        let Some(rows) = input.next(want)? else { return Ok(None) };
+        let Some(rows) = input.next_rationed(want)? else { return Ok(None) };
         (self.change)(rows, &Keys::range(*pass, start..input.position())).map(Some)
     }
 

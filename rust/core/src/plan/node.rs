@@ -115,6 +115,8 @@ impl Node {
         };
         match self.length(Effort::Known)? {
             Length::Unknown => {}
+            // An input of unknown length may yet turn out to be empty.
+            _ if !self.inputs.iter().all(|input| input.has_fixed_length()) => {}
             length => self.length = length.into(),
         }
         self.schema(Effort::Known).map(drop)
@@ -198,12 +200,23 @@ impl Node {
         self.all().iter().any(|node| node.traits.stacks)
     }
 
+    /// Whether its rows are made anew, rather than borrowed from an array or a cache.
+    pub fn writes_rows(&self) -> bool {
+        self.walk(&|node| !node.traits.freezes_input)
+            .iter()
+            .any(|node| node.traits.per_element || node.traits.stacks)
+    }
+
     /// Whether it can make any row on demand, as things stand.
     pub fn is_indexed(&self) -> bool {
         match self.access {
             Access::OnceBuilt => self.op.is_built(self),
             access => access == Access::Random,
         }
+    }
+
+    pub fn has_fixed_length(&self) -> bool {
+        self.length.get().is_some()
     }
 
     pub fn length(&self, effort: Effort) -> Result<Length> {

@@ -35,7 +35,7 @@ pub struct EachRow<F> {
 impl<F: Fn(Rows, &Keys) -> Result<Rows> + Send + Sync + 'static> Planner for EachRow<F> {
     fn plan(&mut self, want: usize) -> Result<Option<(usize, Making)>> {
         let start = self.input.position();
-        let Some(rows) = self.input.next(want)? else { return Ok(None) };
+        let Some(rows) = self.input.next_rationed(want)? else { return Ok(None) };
         let (keys, change) = (Keys::range(self.pass, start..self.input.position()), self.change.clone());
         Ok(Some((rows.len(), Box::new(move || change(rows, &keys)))))
     }

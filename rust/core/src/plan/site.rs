@@ -92,8 +92,9 @@ impl Site {
     }
 
     /// The site of the dataset that this stage's function made from its `position`-th input.
-    pub fn nest(&self, node: Dataset, position: u64) -> Self {
+    pub fn nest(&self, node: Dataset, position: u64) -> Result<Self> {
         let (salt, variation) = self.env.nested.unwrap_or_default();
+        let variation = hash::of_bytes(variation, self.node.parts()?.concat().as_bytes());
         let nested = (salt ^ self.node.salt(), hash::mix(hash::mix(variation, self.epoch()), position));
         let env = Env {
             run: self.env.run.nested(&self.node),
@@ -102,7 +103,7 @@ impl Site {
             locality: u64::MAX,
             ..self.env.clone()
         };
-        Self { node, env, reader: Some(Lane { pool: self.env.pool.clone(), ..Lane::default() }) }
+        Ok(Self { node, env, reader: Some(Lane { pool: self.env.pool.clone(), ..Lane::default() }) })
     }
 
     /// The sites of the inputs, to ask questions of. To read one, use `input`.
@@ -329,7 +330,7 @@ impl Site {
             if learnt.get().is_some() {
                 return Ok(learnt.get().cloned());
             }
-            rows.check_skippable()?;
+            rows.check_alive()?;
             failure = failure.or(rows.faults().first().map(|(_, error)| error.clone()));
         }
         Err(failure.unwrap_or_else(|| {

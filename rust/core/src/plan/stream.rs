@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use super::{Mark, Meter, Restart};
-use crate::Result;
 use crate::data::Rows;
-use crate::exec::{self, Pace};
+use crate::exec::{self, Pace, Ration};
+use crate::{Error, Result};
+
+const LARGEST_REQUEST: usize = 1 << 16;
+const FAILED_ROWS: usize = 64;
 
 /// Some rows, or `None` at the end.
 pub type Chunk = Result<Option<Rows>>;
 
 /// What a stream gives must not depend on how many rows are asked for at a time. After an `Err`,
-/// it is dropped.
+/// it is not asked again.
 pub trait Stream: Send {
     /// At most `want` rows; possibly none, if it has made progress all the same.
     fn next(&mut self, want: usize) -> Chunk;
@@ -31,7 +34,7 @@ pub fn skip_by_reading(stream: &mut (impl Stream + ?Sized), count: u64) -> Resul
         exec::check()?;
         let (rows, time) = exec::timed(|| stream.next((count - skipped).min(pace.rows() as u64) as usize));
         let Some(rows) = rows? else { break };
-        rows.check_skippable()?;
+        rows.check_alive()?;
         pace.observe(rows.len(), time, rows.bytes());
         skipped += rows.len() as u64;
     }
@@ -44,11 +47,14 @@ pub struct Cursor {
     position: u64,
     ended: bool,
     meter: Option<Arc<Meter>>,
+    ration: Ration,
+    /// What ended the stream. It takes the place of every later row, so that the rows before it are delivered.
+    failure: Option<Error>,
 }
 
 impl Cursor {
     pub(super) fn new(stream: Box<dyn Stream>, position: u64, meter: Option<Arc<Meter>>) -> Self {
-        Self { stream, position, ended: false, meter }
+        Self { stream, position, ended: false, meter, ration: Ration::new(1), failure: None }
     }
 
     pub fn position(&self) -> u64 {
@@ -56,17 +62,30 @@ impl Cursor {
     }
 
     pub fn mark(&self) -> Mark {
-        Mark { position: self.position, restart: self.stream.restart(self.position) }
+        Mark {
+            position: self.position,
+            restart: self.failure.is_none().then(|| self.stream.restart(self.position)).flatten(),
+        }
+    }
+
+    /// `next`, for a step that may make much less of the rows than they are.
+    pub fn next_rationed(&mut self, want: usize) -> Chunk {
+        let rows = self.next(want.min(self.ration.rows()))?;
+        Ok(rows.inspect(|rows| self.ration.observe(rows.len(), rows.bytes())))
     }
 
     /// Between one and `want` rows.
     pub fn next(&mut self, want: usize) -> Chunk {
         while !self.ended {
-            let chunk = match &self.meter {
-                Some(meter) => meter.measure(|| self.stream.next(want)),
-                None => self.stream.next(want),
+            let chunk = match (&self.failure, &self.meter) {
+                (Some(failure), _) => Ok(Some(Rows::failed(want.min(FAILED_ROWS), failure))),
+                (None, Some(meter)) => meter.measure(|| self.stream.next(want)),
+                (None, None) => self.stream.next(want),
             };
-            match chunk? {
+            match chunk.or_else(|error| {
+                self.failure = Some(error.in_order()?.lasting());
+                Ok(Some(Rows::default()))
+            })? {
                 None => self.ended = true,
                 Some(rows) if rows.is_empty() => exec::check()?,
                 Some(rows) => {
@@ -79,15 +98,18 @@ impl Cursor {
         Ok(None)
     }
 
-    /// `count` rows, or fewer at the end.
+    /// `count` rows, or fewer at the end. A huge request also stops at a lasting error.
     pub fn take(&mut self, count: usize) -> Result<Rows> {
         let (mut parts, mut missing) = (Vec::new(), count);
         while missing > 0
-            && let Some(rows) = self.next(missing)?
+            && let Some(rows) = self.next(missing.min(LARGEST_REQUEST))?
         {
             missing -= rows.len();
+            let pointless = missing > LARGEST_REQUEST && rows.check_alive().is_err();
             parts.push(rows);
-            if missing > 0 {
+            if pointless {
+                break;
+            } else if missing > 0 {
                 exec::check()?;
             }
         }
@@ -98,7 +120,7 @@ impl Cursor {
         if count == 0 || self.ended {
             return Ok(0);
         }
-        let skipped = self.stream.skip(count)?;
+        let skipped = self.failure.clone().map_or_else(|| self.stream.skip(count), Err)?;
         self.position += skipped;
         self.ended = skipped < count;
         Ok(skipped)

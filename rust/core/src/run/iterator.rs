@@ -209,7 +209,6 @@ impl Iterator {
         if self.raised {
             // The user has seen the error and goes on, so the element is now behind us.
             (self.raised, self.ready.used) = (false, self.ready.used + 1);
-            self.ready.faults.pop();
             self.progress.since.store(self.ready.used as u64, Relaxed);
         }
         self.ready.used < self.ready.len
@@ -279,8 +278,8 @@ impl Iterator {
         &mut self,
         receive: impl FnOnce(&Arc<Nest>, &mut [Parcel]) -> Result<T, E>,
     ) -> Result<T, E> {
-        if let Some((_, error)) = self.ready.faults.last().filter(|(row, _)| *row == self.ready.used) {
-            let error = error.clone();
+        // The error is not kept: its traceback may refer to this iterator.
+        if let Some((_, error)) = self.ready.faults.pop_if(|(row, _)| *row == self.ready.used) {
             self.raised = error.is_skippable();
             if !self.raised {
                 (self.cursor, self.ready) = (None, Ready::default());

@@ -14,7 +14,7 @@ use crate::plan::{Access, Dataset, Effort, Length, Site};
 
 /// The length, after building any cache that iterating would build.
 pub fn length(dataset: &Dataset) -> Result<Length> {
-    if dataset.length(Effort::Known)? == Length::Unknown {
+    if !dataset.has_fixed_length() {
         Site::visiting(dataset).prepare()?;
     }
     dataset.length(Effort::Look)

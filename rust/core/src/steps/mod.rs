@@ -13,7 +13,7 @@ pub use normalize::normalize;
 pub use one_hot::one_hot;
 
 use crate::data::{Cell, DType, Nest, Placement, Rows, Schema, Shape, Spec, Writer};
-use crate::{Result, exec};
+use crate::{Error, Result, exec};
 
 /// A function from one leaf to an array of numbers.
 pub trait Step: Send + Sync {
@@ -84,7 +84,7 @@ pub fn apply(steps: &[Arc<dyn Step>], rows: Rows, placement: Placement) -> Resul
             } else {
                 spare
                     .try_reserve(size.saturating_sub(spare.len()))
-                    .map_err(|_| error!(Memory, "cannot allocate {size} bytes."))?;
+                    .map_err(|_| Error::out_of_memory(size))?;
                 spare.resize(size, 0);
                 step.write(specs[number].dtype, input, &mut spare);
                 std::mem::swap(&mut scratch, &mut spare);

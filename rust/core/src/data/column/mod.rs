@@ -226,6 +226,10 @@ impl Column {
         Keep::Borrowed(owners.into())
     }
 
+    pub fn is_written(&self) -> bool {
+        matches!(self.keep, Keep::Written(_))
+    }
+
     /// Whether anybody can see these cells but the column's holder.
     fn is_shared(&self) -> bool {
         !matches!(&self.keep, Keep::Written(buffers) if buffers.iter().all(|b| Arc::strong_count(b) == 1))
