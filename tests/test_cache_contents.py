@@ -4,6 +4,7 @@ import collections
 import contextlib
 import pickle
 import random
+from pathlib import Path
 
 import feedline as fl
 import numpy as np
@@ -261,3 +262,12 @@ def test_stored_rows_are_not_trusted_when_the_generator_fails_to_replay_them(fol
     with contextlib.suppress(ConnectionError):
         assert read(ds) == order(1)
     assert read(ds) == order(1)
+
+
+def test_a_change_in_a_folder_that_an_element_names_is_noticed(folder, tmp_path):
+    clip = tmp_path / "clips" / "0"
+    clip.mkdir(parents=True)
+    for text in ("1", "22"):
+        (clip / "frame").write_text(text)
+        ds = fl.Dataset.from_tensor_slices([clip]).map(lambda path: Path(path, "frame").read_text())
+        assert read(ds.cache(folder)) == [text]

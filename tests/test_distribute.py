@@ -316,3 +316,22 @@ def test_a_share_of_an_endless_stream_is_the_same_over_a_cold_and_a_warm_cache()
 def test_full_batches_inside_an_endless_stream_starve_no_rank():
     ds = stream(6).batch(3, drop_remainder=True).unbatch().repeat().batch(2)
     assert [len(read(ds.distribute(rank, 4).take(9))) for rank in range(4)] == [9] * 4
+
+
+def test_an_input_that_turns_out_empty_is_not_repeated():
+    assert read(D.range(3).batch(4, drop_remainder=True).distribute().repeat()) == []
+    assert read(D.range(3).filter(lambda x: False).cache().shuffle().repeat()) == []
+
+
+def test_random_steps_of_inner_datasets_differ_between_ranks():
+    ds = D.range(4).repeat().flat_map(lambda x: D.range(3).random_map(lambda x, rng: rng.random())).batch(6)
+    assert len({x for rank in range(2) for x in flat(ds.distribute(rank, 2).take(2))}) == 24
+
+
+def test_numbered_batches_resume_under_another_world_size():
+    it = iter(D.range(20).batch(2).distribute(0, 2).enumerate())
+    next(it)
+    ranks = [D.range(20).batch(2).distribute(rank, 4).enumerate() for rank in range(4)]
+    for ds in ranks:
+        ds.load_state_dict(it.state_dict())
+    assert sorted(flat(batch for ds in ranks for _, batch in ds)) == list(range(4, 20))

@@ -228,3 +228,13 @@ def test_a_cached_stream_of_another_length_refuses_the_state():
     with pytest.raises(fl.StateError):
         ds.load_state_dict(it.state_dict())
         read(ds)
+
+
+def test_a_datasets_state_is_that_of_the_iterator_last_made_or_read():
+    ds = D.range(10).shuffle().batch(2)
+    first = iter(ds)
+    next(first)
+    second = iter(ds)
+    assert ds.state_dict() == second.state_dict() != first.state_dict()
+    next(first)
+    assert ds.state_dict() == first.state_dict()

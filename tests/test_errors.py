@@ -249,3 +249,27 @@ def test_feedlines_errors_share_a_base_and_pickle():
     error = until_error(itertools.islice(D.from_sequence([1, 0.5]), 2), fl.DataError)[1]
     assert str(pickle.loads(pickle.dumps(error))) == str(error)
     assert all(issubclass(kind, fl.FeedlineError) for kind in (fl.DataError, fl.CacheError, fl.StateError))
+
+
+@pytest.mark.parametrize("tail", [lambda ds: ds.batch(4), lambda ds: ds.map(abs, 2).batch(4)])
+def test_a_stream_that_fails_delivers_all_that_came_before(tail):
+    def numbers():
+        yield from range(5003)
+        raise KeyError("gone")
+
+    delivered = []
+    with pytest.raises(KeyError, match="gone"):
+        for batch in tail(D.from_generator(numbers).shuffle(10)):
+            delivered += batch.tolist()
+    assert sorted(delivered) == list(range(5000))
+
+
+def test_a_batch_size_that_means_everything_costs_only_what_there_is():
+    assert read(D.counter().take_while(lambda x: x < 3).batch(10**12)) == [[0, 1, 2]]
+    with pytest.raises(MemoryError):
+        read(D.range(10).batch(10**17).distribute(0, 1, pad=True))
+
+
+def test_a_batch_size_that_is_known_to_be_false_is_refused_at_once():
+    with pytest.raises(ValueError, match="drop_remainder"):
+        D.range(5).batch(2, element_spec=fl.Spec((2,), np.int64))

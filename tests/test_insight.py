@@ -105,3 +105,13 @@ def test_a_missing_method_names_the_way_to_do_it(method, advice):
     for owner in (D, D.range(3), D.range(3).batch(2)):
         with pytest.raises(AttributeError, match=advice):
             getattr(owner, method)
+
+
+def test_the_work_of_inner_datasets_belongs_to_the_stage_that_made_them():
+    def pause(seconds):
+        return lambda x: time.sleep(seconds) or x
+
+    ds = D.range(4).interleave(lambda x: D.range(10).map(pause(0.03)), 4, num_parallel_calls=4, name="files")
+    it = iter(ds.map(pause(0.001)))
+    read(it)
+    assert "files" in it.stats().bottleneck

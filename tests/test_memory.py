@@ -64,3 +64,16 @@ def test_datasets_iterators_and_states_are_given_back(scripts, linux):
         report(True)
     """
     assert scripts.run(source, FEEDLINE_THREADS=2)
+
+
+@pytest.mark.parametrize("source", ["fl.Dataset.range(600)", "fl.Dataset.from_generator(lambda: range(600))"])
+@pytest.mark.parametrize("shrink", ["map(lambda x: x[0])", "filter(lambda x: False)", "shard(50, 1)"])
+def test_a_batch_never_holds_all_its_large_intermediates(scripts, linux, source, shrink):
+    script = f"""
+        def peak():
+            return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+        before = peak()
+        list({source}.map(lambda x: np.ones(2**20, np.uint8)).{shrink}.batch(600))
+        report(peak() - before)
+    """
+    assert scripts.run(script, FEEDLINE_THREADS=2) < 100

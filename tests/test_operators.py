@@ -131,3 +131,20 @@ def test_splits_of_a_cached_stream_are_disjoint_under_any_seed():
     parts = D.from_generator(lambda: iter(range(100))).cache().split([0.1, 0.2, 0.7])
     shares = [read(part.shuffle().with_seed(seed)) for seed, part in enumerate(parts)]
     assert list(map(len, shares)) == [10, 20, 70] and sorted(flat(shares)) == list(range(100))
+
+
+def test_take_while_stops_asking_at_the_first_refusal():
+    asked = []
+    assert len(read(D.range(5000).take_while(lambda x: asked.append(x) or x < 700))) == 700
+    assert len(asked) == 701
+
+
+def test_a_blank_first_row_of_tokens_is_packed_like_any_other():
+    assert [row["tokens"] for row in read(D.from_sequence([[], [1, 2], []]).pack(3))] == [[1, 2, 0]]
+
+
+def test_a_generator_that_a_function_keeps_is_left_alone():
+    kept = []
+    drawn = read(D.range(100).random_map(lambda x, rng: kept.append(rng.bit_generator) or 0))
+    assert len({int(bits.random_raw()) for bits in kept}) == len(drawn) == 100
+    assert len({bits.seed_seq.spawn(1)[0].entropy[0] for bits in kept}) == 100

@@ -256,3 +256,26 @@ def test_dropping_an_iterator_closes_its_generator(tail):
 
     assert read(itertools.islice(tail(D.from_generator(numbers)), 3)) == [0, 1, 2]
     wait_until(lambda: closed, "the generator is closed", timeout=20)
+
+
+def test_an_iterator_that_has_raised_is_collected():
+    def run():
+        it = iter(D.range(9).map(lambda x: 1 // int(x - 4), 2))
+        with pytest.raises(ZeroDivisionError):
+            list(it)
+        return weakref.ref(it)
+
+    reference = run()
+    wait_until(lambda: (gc.collect(), reference())[1] is None, "it is collected", timeout=10)
+
+
+def test_a_multiprocessing_child_keeps_the_rows_that_it_cached(scripts, calls):
+    scripts.run("""
+        import multiprocessing
+        cached = squared(fl.Dataset.range(100)).cache("cache")
+        child = multiprocessing.get_context("fork").Process(target=lambda: [cached[i] for i in range(40)])
+        child.start()
+        child.join()
+        read(cached)
+    """)
+    assert sorted(calls.take()) == list(range(100))

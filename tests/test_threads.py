@@ -3,6 +3,7 @@
 import collections
 import itertools
 import os
+import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -200,3 +201,23 @@ def test_a_bad_thread_count_in_the_environment_is_named(scripts, value):
             report(str(error))
     """
     assert "FEEDLINE_THREADS" in scripts.run(source, FEEDLINE_THREADS=value)
+
+
+@pytest.mark.parametrize("tail", [lambda ds: ds, lambda ds: ds.map(abs), lambda ds: ds.prefetch(1)])
+def test_a_generator_can_wait_for_the_loop(tail):
+    requests = queue.Queue()
+    it = iter(tail(D.from_generator(lambda: iter(requests.get, None))))
+    for number in range(200):
+        requests.put(number)
+        assert next(it) == number
+    requests.put(None)
+
+
+def test_a_parallel_interleave_opens_its_datasets_side_by_side():
+    meeting = threading.Barrier(4, timeout=TIMEOUT)
+
+    def opened(x):
+        meeting.wait()
+        return D.range(x, x + 1)
+
+    assert read(D.range(16).interleave(opened, 4, num_parallel_calls=4)) == list(range(16))

@@ -1,7 +1,9 @@
 """feedline: a fast, exactly resumable data loader for machine learning."""
 
 import atexit
+import contextlib
 import os
+import threading
 import warnings
 
 from . import _core, ops
@@ -34,6 +36,9 @@ __all__ = [
 ]
 
 atexit.register(_core.shut_down)
+with contextlib.suppress(RuntimeError):  # Imported during exit.
+    # A child of `multiprocessing` skips `atexit`, and runs only these.
+    threading._register_atexit(_core.flush_caches)  # type: ignore[attr-defined]
 os.register_at_fork(after_in_child=_core.after_fork)
 
 if _core.DEBUG_BUILD:

@@ -30,7 +30,8 @@ def integers(name: str, values: Any) -> list[int]:
 
 
 def numbers(name: str, values: Any) -> list[float]:
-    if not isinstance(values, list | tuple | np.ndarray) or any(isinstance(v, str | bytes) for v in values):
+    values = values.tolist() if hasattr(values, "tolist") else values
+    if not isinstance(values, list | tuple) or any(isinstance(v, str | bytes) for v in values):
         raise TypeError(f"{name} must be a list of numbers, not {type(values).__name__}.")
     return [float(value) for value in values]
 

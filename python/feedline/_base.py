@@ -144,7 +144,7 @@ class DatasetBase(metaclass=_Explaining):
         return self._node.element_spec(True)
 
     def state_dict(self) -> dict[str, Any]:
-        """The state of the iterator that was started last; before any, that of the next."""
+        """The state of the iterator that was last made or read; before any, that of the next."""
         return self._node.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

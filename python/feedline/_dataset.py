@@ -442,7 +442,8 @@ class Dataset(DatasetBase):
     ) -> Dataset:
         """`flat_map` with `cycle_length` datasets open, which take turns to give `block_length` elements.
 
-        The cycle is 16 by default, on every machine. With `num_parallel_calls`, each open dataset is made ahead.
+        The cycle is 16 by default, on every machine. With `num_parallel_calls`, that many datasets are
+        opened ahead, and each open one is made ahead.
         """
         return _new(
             "interleave",

@@ -92,7 +92,7 @@ def _strings(objects: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
         return objects
     if isinstance(first, os.PathLike):
         return np.array([os.fspath(path) for path in objects.flat], dtype=object).reshape(objects.shape)
-    if objects.ndim and isinstance(first, int | float | np.number) and abs(first) < 2**63:
+    if objects.ndim and isinstance(first, int | float) and abs(first) < 2**63:
         raise TypeError(
             "an array or list mixes types, or holds its numbers as objects. Give it one dtype with astype."
         )

@@ -1,6 +1,7 @@
 //! The handle that a Python dataset has on its node.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use feedline_core::plan::{self, Access, Dataset, Effort, Length, Randomness};
@@ -45,6 +46,8 @@ pub struct Node {
     all_waiting: Vec<Weak<Waiting>>,
     /// Only locked while attached, and never across a call into Python.
     latest: Mutex<Option<Arc<Progress>>>,
+    /// The address of `latest`, to compare without the lock.
+    latest_address: AtomicUsize,
 }
 
 impl Node {
@@ -61,10 +64,21 @@ impl Node {
         let waiting = Arc::<Waiting>::default();
         let upstream = inputs.iter().flat_map(|input| input.all_waiting.iter().cloned());
         let all_waiting = std::iter::once(Arc::downgrade(&waiting)).chain(upstream).collect();
-        Self { dataset, waiting, all_waiting, latest: Mutex::default() }
+        Self { dataset, waiting, all_waiting, latest: Mutex::default(), latest_address: 0.into() }
     }
 
-    pub fn latest(&self) -> MutexGuard<'_, Option<Arc<Progress>>> {
+    #[inline]
+    pub fn set_latest(&self, progress: Option<&Arc<Progress>>) {
+        let address = progress.map_or(0, |progress| Arc::as_ptr(progress).addr());
+        if self.latest_address.load(Relaxed) != address {
+            self.latest_address.store(address, Relaxed);
+            // Dropped after the lock, since that may run Python code.
+            let previous = std::mem::replace(&mut *self.latest(), progress.cloned());
+            drop(previous);
+        }
+    }
+
+    fn latest(&self) -> MutexGuard<'_, Option<Arc<Progress>>> {
         self.latest.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -95,6 +109,9 @@ impl Node {
         let inner = detached(this.py(), || {
             run::Iterator::new(node.dataset.clone(), epoch, node.all_waiting.clone())
         })?;
+        if epoch.is_none() {
+            node.set_latest(None);
+        }
         Ok(Iterator::new(inner, this.clone().unbind(), owner))
     }
 
@@ -142,8 +159,7 @@ impl Node {
 
     fn set_epoch(&self, epoch: u64) {
         self.waiting.set_epoch(&self.dataset, epoch);
-        let latest = self.latest().take();
-        drop(latest);
+        self.set_latest(None);
     }
 
     fn loaded_state<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
@@ -161,8 +177,7 @@ impl Node {
 
     fn load_state_dict(&self, state: &Bound<PyAny>) -> Fallible<()> {
         self.waiting.load(&self.dataset, iterator::read_state(state, &self.dataset)?);
-        let latest = self.latest().take();
-        drop(latest);
+        self.set_latest(None);
         Ok(())
     }
 }

@@ -51,13 +51,14 @@ impl Callback {
         Ok(Kept { holder: self.holder.clone_ref(py), key })
     }
 
-    /// Calls the function on each row, and hands each result, or the error in its place, to `receive`.
+    /// Calls the function on each row, and hands each result, or the error in its place, to `receive`,
+    /// which says whether to go on.
     fn call_each<'py>(
         &self,
         py: Python<'py>,
         servings: Vec<Rows>,
         seeds: Option<&[u64]>,
-        mut receive: impl FnMut(Result<Bound<'py, PyAny>>) -> Result<()>,
+        mut receive: impl FnMut(Result<Bound<'py, PyAny>>) -> Result<bool>,
     ) -> Result<()> {
         let (function, fatal) = (self.attribute(py, "function")?, |error| captured(py, error).fatal());
         let (mut servings, mut seeds) = (servings.into_iter(), seeds.into_iter().flatten());
@@ -87,9 +88,12 @@ impl Callback {
                 .map(|seed| Random::keywords(py, &mut random, *seed))
                 .transpose()
                 .map_err(fatal)?;
-            match call(&function, &args.map_err(fatal)?, keywords.as_ref()) {
-                Ok(result) => receive(Ok(result))?,
-                Err(error) => receive(Err(captured(py, error).in_order()?))?,
+            let result = match call(&function, &args.map_err(fatal)?, keywords.as_ref()) {
+                Ok(result) => Ok(result),
+                Err(error) => Err(captured(py, error).in_order()?),
+            };
+            if !receive(result)? {
+                return Ok(());
             }
         }
     }
@@ -153,10 +157,8 @@ fn read_answer(result: &Bound<PyAny>, answer: Answer) -> PyResult<i64> {
     let wrong = |wanted| PyTypeError::new_err(format!("the function must return {wanted}, not {result:?}."));
     match answer {
         Answer::Integer => result.extract().map_err(|_| wrong("an integer")),
-        Answer::Truth if result.is_instance_of::<PyTuple>() || result.is_instance_of::<PyDict>() => {
-            Err(wrong("a bool"))
-        }
-        Answer::Truth => result.is_truthy().map(i64::from),
+        _ if result.is_instance_of::<PyTuple>() || result.is_instance_of::<PyDict>() => Err(wrong("a bool")),
+        _ => result.is_truthy().map(i64::from),
     }
 }
 
@@ -175,10 +177,10 @@ impl Function for Callback {
         attached(|py| {
             let mut receiver = Receiver::default();
             self.call_each(py, rows, seeds, |result| match result {
-                Ok(element) => receiver.receive(&element, out),
+                Ok(element) => receiver.receive(&element, out).map(|()| true),
                 Err(error) => {
                     out.fail(error);
-                    Ok(())
+                    Ok(true)
                 }
             })
         })
@@ -192,7 +194,7 @@ impl Function for Callback {
                     .push(result.and_then(|result| {
                         read_answer(&result, answer).map_err(|error| captured(py, error))
                     }));
-                Ok(())
+                Ok(answer != Answer::TruthUntilFalse || !matches!(answers.last(), Some(Ok(0))))
             })
         })?;
         Ok(answers)
@@ -212,7 +214,7 @@ impl Function for Callback {
                 })?;
                 made =
                     Some((node.get().dataset.clone(), Box::new(self.keep(result)?) as Box<dyn Any + Send>));
-                Ok(())
+                Ok(true)
             })
         })?;
         Ok(made.expect("there was one row"))

@@ -146,6 +146,11 @@ pub fn shut_down(py: Python) -> Fallible<()> {
 }
 
 #[pyfunction]
+pub fn flush_caches(py: Python) -> Fallible<()> {
+    detached(py, cache::flush_all)
+}
+
+#[pyfunction]
 pub fn after_fork() {
     INSIDE.store(0, SeqCst);
 }

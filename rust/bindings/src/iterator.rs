@@ -30,7 +30,6 @@ struct Inner {
     template: Option<Template>,
     /// Whether `template` has been checked against the rows that are ready.
     checked: bool,
-    started: bool,
 }
 
 /// An iterator over a dataset, whose position can be saved and restored.
@@ -53,7 +52,7 @@ fn this_thread() -> usize {
 impl Iterator {
     pub fn new(iterator: run::Iterator, node: Py<Node>, owner: Py<PyAny>) -> Self {
         let progress = iterator.progress().clone();
-        let inner = Some(Mutex::new(Inner { iterator, template: None, checked: false, started: false }));
+        let inner = Some(Mutex::new(Inner { iterator, template: None, checked: false }));
         Self { inner, progress, fetcher: 0.into(), node, owner }
     }
 
@@ -78,19 +77,11 @@ impl Iterator {
         }
     }
 
-    fn become_latest(&self, inner: &mut Inner) {
-        inner.started = true;
-        let previous = self.node.get().latest().replace(self.progress.clone());
-        drop(previous);
-    }
-
     #[inline(never)]
     fn fetch(&self, py: Python, inner: &mut Inner) -> Fallible<bool> {
         // A loop in C, as in `list(ds)`, would never look.
         py.check_signals()?;
-        if !inner.started {
-            self.become_latest(inner);
-        }
+
         inner.checked = false;
         self.fetcher.store(this_thread(), Relaxed);
         let fetched = detached(py, || inner.iterator.fetch());
@@ -104,6 +95,7 @@ impl Iterator {
     #[inline]
     fn next<'py>(&self, py: Python<'py>) -> Fallible<Option<Bound<'py, PyAny>>> {
         let inner = &mut *self.lock(py)?;
+        self.node.get().set_latest(Some(&self.progress));
         if !inner.iterator.is_ready() && !self.fetch(py, inner)? {
             return Ok(None);
         }
@@ -152,7 +144,7 @@ impl Iterator {
         let (py, state) = (state.py(), read_state(state, &self.node.get().dataset)?);
         let inner = &mut *self.lock(py)?;
         detached(py, || inner.iterator.load(state))?;
-        self.become_latest(inner);
+        self.node.get().set_latest(Some(&self.progress));
         Ok(())
     }
 

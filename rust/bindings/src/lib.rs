@@ -24,7 +24,7 @@ mod _core {
     #[pymodule_export]
     use super::dataset::{Node, Options, Pool};
     #[pymodule_export]
-    use super::interpreter::{after_fork, shut_down};
+    use super::interpreter::{after_fork, flush_caches, shut_down};
     #[pymodule_export]
     use super::iterator::Iterator;
     #[pymodule_export]

@@ -3,8 +3,11 @@
 use std::ops::Range;
 
 use super::{Cell, Column, Extents, Faults, Nest, Placement, Rows, Shape, Writer, show_shape, strings};
-use crate::exec::Pool;
+use crate::exec::{self, Pool};
 use crate::{Error, Result};
+
+/// The most that is copied between two looks for Ctrl-C.
+const UNINTERRUPTED: usize = 64 << 20;
 
 /// How one leaf is padded.
 #[derive(Clone, Default)]
@@ -108,8 +111,8 @@ impl Stacker<'_> {
             if column.dtype().is_string() && column.rank() == 0 {
                 let out = writer.push(&shape, size + strings::PREFIX * group.len())?;
                 group.clone().fold(out, |out, row| strings::write(column.cell_in_sequence(row).bytes, out));
-            } else if size >= self.parallel_from {
-                self.copy_in_parallel(&column, group.clone(), writer.push(&shape, size)?);
+            } else if size >= self.parallel_from.min(UNINTERRUPTED) {
+                self.copy_in_parts(&column, group.clone(), writer.push(&shape, size)?)?;
             } else {
                 column.copy_to(group.clone(), writer.push(&shape, size)?);
             }
@@ -117,17 +120,28 @@ impl Stacker<'_> {
         Ok(writer.finish())
     }
 
-    fn copy_in_parallel(&self, column: &Column, rows: Range<usize>, mut out: &mut [u8]) {
-        let step = rows.len().div_ceil(4 * self.pool.size());
-        let mut parts = Vec::new();
-        for start in rows.clone().step_by(step) {
-            let part = start..rows.end.min(start + step);
-            let (slot, rest) = out.split_at_mut(column.extents().total_size(part.clone()));
-            parts.push((part, slot));
-            out = rest;
+    fn copy_in_parts(&self, column: &Column, rows: Range<usize>, mut out: &mut [u8]) -> Result<()> {
+        let threads = if self.parallel_from == usize::MAX { 1 } else { self.pool.size() };
+        let step = rows.len().div_ceil(4 * threads * out.len().div_ceil(UNINTERRUPTED).max(1));
+        let mut parts = rows
+            .clone()
+            .step_by(step)
+            .map(|start| {
+                let part = start..rows.end.min(start + step);
+                (
+                    out.split_off_mut(..column.extents().total_size(part.clone())).expect("the sizes add up"),
+                    part,
+                )
+            })
+            .peekable();
+        while parts.peek().is_some() {
+            exec::check()?;
+            let round = parts.by_ref().take(if threads == 1 { 1 } else { 4 * threads }).collect();
+            self.pool.share(round, |(slot, part)| column.copy_to(part, slot));
         }
-        self.pool.share(parts, |(part, slot)| column.copy_to(part, slot));
+        Ok(())
     }
+
     fn pad_column(&self, column: &Column, groups: &[Range<usize>], padding: &Padding) -> Result<Column> {
         let (dtype, extents) = (column.dtype(), column.extents());
         let mut writer = Writer::new(dtype, column.rank() + 1, groups.len(), self.placement);

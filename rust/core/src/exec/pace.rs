@@ -5,7 +5,6 @@ use std::time::Duration;
 /// A task's output should still be in the processor's cache when it is read.
 const TASK_BYTES: usize = 1 << 20;
 const AHEAD_BYTES: usize = 16 << 20;
-const MOST_TASKS: usize = 1024;
 
 #[derive(Clone)]
 pub struct Pace {
@@ -17,9 +16,12 @@ pub struct Pace {
     row_bytes: usize,
     row_time: Duration,
     settled: bool,
+    seen: usize,
 }
 
 impl Pace {
+    pub const MOST_TASKS: usize = 1024;
+
     /// Starts at one element. Python gets longer tasks, to take the GIL less often, but fewer elements,
     /// since a function can turn slow without warning.
     pub fn new(python: bool) -> Self {
@@ -34,6 +36,7 @@ impl Pace {
             row_bytes: 0,
             row_time: Duration::ZERO,
             settled: false,
+            seen: 0,
         }
     }
 
@@ -73,7 +76,9 @@ impl Pace {
             .min(stretch * self.task_bytes / self.row_bytes.max(1))
             .clamp(1, stretch * self.most);
         self.settled |= ideal <= 8 * rows;
-        self.rows = ideal.min(8 * rows.max(self.rows / 8));
+        self.seen = self.seen.saturating_add(rows);
+        // A function has to earn trust: what waits on one slow call stays small beside what has been delivered.
+        self.rows = ideal.min(if self.python { (self.seen / 8).max(1) } else { 8 * rows.max(self.rows / 8) });
     }
 
     /// How many tasks to have under way for `width` threads, with at least `elements` made ahead.
@@ -81,6 +86,6 @@ impl Pace {
         let affordable = AHEAD_BYTES / (self.rows * self.row_bytes).max(1);
         // Huge batches are copied by all threads at once, so a few of them keep the pool busy.
         let least = if self.row_bytes > AHEAD_BYTES && !self.is_slow() { 2 } else { width + 1 };
-        affordable.clamp(least, 4 * width).max(elements.div_ceil(self.rows)).min(MOST_TASKS.max(least))
+        affordable.clamp(least, 4 * width).max(elements.div_ceil(self.rows)).min(Self::MOST_TASKS.max(least))
     }
 }

@@ -1,4 +1,4 @@
-//! Jobs that run on a pool and come back in order. Every hand-over between threads goes through one.
+//! Jobs that run on a pool and come back in order.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};

@@ -1,8 +1,10 @@
 //! `from_tensor_slices` and `from_tensors`: rows that are already in memory.
 
+use std::ffi::OsStr;
+use std::fs::{DirEntry, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Component, Path};
 use std::sync::{Arc, OnceLock};
 
 use crate::Result;
@@ -93,7 +95,7 @@ impl Arrays {
     }
 
     /// The sizes and times of the files that string elements name.
-    fn hash_files(&self, pool: &Pool) -> Result<Vec<u64>> {
+    fn hash_files(&self, pool: &Pool, cache_directory: &Path) -> Result<Vec<u64>> {
         let columns = self.rows.columns().iter().filter(|column| column.dtype().is_string());
         let mut names =
             columns.flat_map(|column| (0..column.len()).flat_map(|row| strings::items(column.cell(row))));
@@ -104,22 +106,37 @@ impl Arrays {
             if stretch.is_empty() {
                 return Ok(hashes);
             }
-            let stamp_all =
-                |names: &[&[u8]]| names.iter().fold(0, |sum, name| hash::mix(sum, file_stamp(name)));
+            let stamp_all = |names: &[&[u8]]| {
+                names.iter().fold(0, |sum, name| hash::mix(sum, file_stamp(name, cache_directory)))
+            };
             hashes.extend(pool.map(stretch.chunks(256).collect(), stamp_all));
         }
     }
 }
 
-/// 0 unless `name` is the path of a file.
-fn file_stamp(name: &[u8]) -> u64 {
+/// 0 unless `name` is the path of a file, or of a folder, which counts by the files directly in it.
+fn file_stamp(name: &[u8], cache_directory: &Path) -> u64 {
     const LONGEST_PATH: usize = 4096;
-    let plausible = name.len() < LONGEST_PATH && !name.contains(&b'\n');
-    let found = plausible.then(|| Path::new(std::ffi::OsStr::from_bytes(name)).metadata().ok()).flatten();
-    let stamp = |file: std::fs::Metadata| {
-        hash::mix(hash::mix(file.len(), file.mtime() as u64), file.mtime_nsec() as u64)
+    let (path, plausible) =
+        (Path::new(OsStr::from_bytes(name)), name.len() < LONGEST_PATH && !name.contains(&b'\n'));
+    let stamp =
+        |file: Metadata| hash::mix(hash::mix(file.len(), file.mtime() as u64), file.mtime_nsec() as u64);
+    // Text is full of words like "data" and "/tmp", whose folders have nothing to do with it.
+    let deliberate = || {
+        path.components().filter(|part| matches!(part, Component::Normal(_))).count() >= 2
+            && std::path::absolute(path).is_ok_and(|path| !cache_directory.starts_with(path))
     };
-    found.filter(std::fs::Metadata::is_file).map_or(0, stamp)
+    match plausible.then(|| path.metadata().ok()).flatten() {
+        Some(file) if file.is_file() => stamp(file),
+        Some(folder) if folder.is_dir() && deliberate() => {
+            let stamp_entry = |entry: DirEntry| {
+                let file = entry.path().metadata().ok().filter(Metadata::is_file)?;
+                Some(hash::of_bytes(stamp(file), entry.file_name().as_bytes()))
+            };
+            path.read_dir().into_iter().flatten().flatten().filter_map(stamp_entry).fold(1, u64::wrapping_add)
+        }
+        _ => 0,
+    }
 }
 
 impl Op for Arrays {
@@ -135,11 +152,11 @@ impl Op for Arrays {
         format!("{} rows", self.rows.len())
     }
 
-    fn contents(&self, _cache_directory: &Path) -> Result<String> {
+    fn contents(&self, cache_directory: &Path) -> Result<String> {
         let pool = Pool::default_pool()?;
         let values = self.digest.get().cloned().map_or_else(|| self.hash_values(&pool), Ok)?;
         let _ = self.digest.set(values.clone());
-        let facts = serde_json::to_vec(&(&self.schema, values, self.hash_files(&pool)?));
+        let facts = serde_json::to_vec(&(&self.schema, values, self.hash_files(&pool, cache_directory)?));
         Ok(hash::digest(&facts.expect("it is plain data")))
     }
 

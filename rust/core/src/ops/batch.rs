@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::batching::{Batcher, Padder};
-use super::distribute::{Ranks, check_dealable, mask, masked_schema};
+use super::flag;
+use super::ranks::{Ranks, check_dealable, mask, masked_schema};
 use crate::data::{Placement, Rows, Schema};
 use crate::order::{Deal, Keys, Pass};
 use crate::plan::{
@@ -53,15 +54,6 @@ impl Batch {
         Self { origin: Some(origin), ..self.clone() }
     }
 
-    pub fn is_distributed(&self) -> bool {
-        self.ranks.is_some()
-    }
-
-    /// This rank and the world size.
-    pub fn place(&self) -> Result<(u64, u64)> {
-        self.ranks.as_ref().map_or(Ok((0, 1)), Ranks::get)
-    }
-
     pub fn deal(&self) -> Result<Deal> {
         Ok(Deal {
             batch_size: self.size,
@@ -108,6 +100,7 @@ impl Op for Batch {
         Traits {
             heavy: true,
             stacks: true,
+            distributes: self.ranks.is_some(),
             divisible: true,
             builds_input: self.ranks.is_some(),
             drops_remainder: self.how.drop_remainder,
@@ -116,7 +109,6 @@ impl Op for Batch {
     }
 
     fn arguments(&self) -> String {
-        let flag = |set, text| if set { text } else { "" };
         let padding = self.how.padder.as_ref().map(Padder::arguments).unwrap_or_default();
         let batch =
             format!("{}{}{padding}", self.size, flag(self.how.drop_remainder, ", drop_remainder=True"));
@@ -139,6 +131,10 @@ impl Op for Batch {
         self.ranks.as_ref().map_or(Ok(None), Ranks::part)
     }
 
+    fn place(&self) -> Result<(u64, u64)> {
+        self.ranks.as_ref().map_or(Ok((0, 1)), Ranks::get)
+    }
+
     fn length(&self, node: &Node, effort: Effort) -> Result<Length> {
         let input = node.input().length(effort)?;
         if input.finite().is_none() {
@@ -157,6 +153,24 @@ impl Op for Batch {
             schema = padder.padded(schema)?;
         }
         let size = (self.how.drop_remainder || self.pad).then_some(self.size as usize);
+        let promised = node
+            .options()
+            .expected
+            .iter()
+            .flat_map(|expected| &expected.leaves)
+            .find_map(|leaf| *leaf.shape.first()?);
+        if let (Some(promised), None, Length::Finite(length @ 1..)) =
+            (promised, size, node.input().length(Effort::Known)?)
+            && self.ranks.is_none()
+            && let Some(found) = [self.size.min(length), (length - 1) % self.size + 1]
+                .into_iter()
+                .find(|rows| *rows != promised as u64)
+        {
+            fail!(
+                Value,
+                "a batch has {found} rows, but element_spec= asks for {promised}. Use None there, or drop_remainder=True."
+            );
+        }
         Ok(Some(if self.pad { masked_schema(schema.stacked(size), size) } else { schema.stacked(size) }))
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::batching::{Batcher, Padder};
-use super::{Answer, Function};
+use super::{Answer, Function, flag};
 use crate::Result;
 use crate::data::{Rows, Schema};
 use crate::order::Pass;
@@ -66,7 +66,7 @@ impl Op for Bucket {
     }
 
     fn arguments(&self) -> String {
-        let (how, flag) = (&self.0, |set, text| if set { text } else { "" });
+        let how = &self.0;
         let padding = how.padder.as_ref().map_or(", no_padding=True".into(), Padder::arguments);
         let flags = [
             flag(how.pad_to_boundary, ", pad_to_bucket_boundary=True"),

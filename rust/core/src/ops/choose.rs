@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::concatenate::{Alike, common_schema};
+use super::turns::{Alike, common_schema};
 use crate::Result;
 use crate::data::{Class, Nest, Schema};
 use crate::order::Pass;

@@ -1,124 +1,19 @@
-//! `concatenate`, and what it shares with the other operators whose inputs take turns.
+//! `concatenate`.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rustc_hash::FxHashMap;
-
+use super::ignore_errors::IgnoreErrors;
+use super::turns::{Alike, Routed, common_schema};
 use crate::Result;
 use crate::data::{Rows, Schema};
-use crate::order::{Keys, Pass};
+use crate::order::Pass;
 use crate::plan::{
     Chunk, Cursor, Dataset, Effort, Indexed, Length, Mark, Node, Op, Options, Restart, Site, Stream, Traits,
 };
 
 pub fn concatenate(inputs: Vec<Dataset>, options: Options) -> Result<Dataset> {
     Node::new(Concatenate { alike: Alike::of(&inputs)? }, inputs, options)
-}
-
-/// What is true of the elements of all `inputs`. Fails if they are of different kinds.
-pub(super) fn common_schema(inputs: &[Dataset], effort: Effort) -> Result<Option<Schema>> {
-    let (mut common, mut complete) = (None::<Schema>, true);
-    for input in inputs {
-        let Some(schema) = input.schema(effort)? else {
-            complete = false;
-            continue;
-        };
-        let so_far = common.as_ref().unwrap_or(&schema);
-        common = Some(so_far.either(&schema).ok_or_else(|| {
-            error!(Type, "the datasets' elements differ: {so_far} and {schema}. Map them to the same nest, dtypes and ranks.")
-        })?);
-    }
-    Ok(common.filter(|_| complete))
-}
-
-/// Holds all rows to the nest, dtypes and ranks of the first, for inputs that could not be checked in advance.
-#[derive(Clone, Default)]
-pub(super) struct Alike(Arc<OnceLock<Schema>>);
-
-impl Alike {
-    pub fn of(inputs: &[Dataset]) -> Result<Self> {
-        let alike = Self::default();
-        if let Some(mut first) = inputs.first().map_or(Ok(None), |first| first.schema(Effort::Known))? {
-            first.leaves.iter_mut().for_each(|leaf| leaf.shape.fill(None));
-            let _ = alike.0.set(first);
-        }
-        Ok(alike)
-    }
-
-    pub fn first(&self) -> &OnceLock<Schema> {
-        &self.0
-    }
-
-    /// Rows that pass get the first's nest, so that a dict's order does not depend on where reading began.
-    pub fn check(&self, rows: Rows) -> Rows {
-        let Some(outline) = rows.outline() else { return rows };
-        let _ = self.0.set(outline.clone());
-        let first = self.0.get().expect("it has been set");
-        if *first == outline {
-            return rows.with_nest(first.nest.clone());
-        }
-        let error = error!(
-            Data,
-            "elements like {first} are followed by {outline}. Map them to the same nest, dtypes and ranks."
-        );
-        Rows::failed(rows.len(), &error.fatal())
-    }
-}
-
-/// An input, and the keys to ask it for.
-type Request = (u32, Keys);
-
-/// An indexed operator each of whose rows is a row of one of its inputs.
-pub(super) struct Routed<F> {
-    inputs: Vec<Arc<dyn Indexed>>,
-    alike: Alike,
-    /// For each key, an input and a position in it.
-    route: F,
-}
-
-impl<F: Fn(&Keys) -> Vec<(u32, u64)> + Send + Sync + 'static> Routed<F> {
-    pub fn of(inputs: &[Site], alike: &Alike, route: F) -> Result<Arc<dyn Indexed>> {
-        let inputs = inputs.iter().map(Site::indexed).collect::<Result<_>>()?;
-        Ok(Arc::new(Self { inputs, alike: alike.clone(), route }))
-    }
-
-    /// What to ask of which input, and where each row will be among the answers.
-    fn requests(&self, keys: &Keys) -> (Vec<Request>, Vec<(u32, u32)>) {
-        let (mut requests, mut numbers) = (Vec::new(), FxHashMap::default());
-        let pick = |((pass, _), (input, position))| {
-            let number = *numbers.entry(input).or_insert_with(|| {
-                requests.push((input, Keys::default()));
-                requests.len() - 1
-            });
-            let (_, request): &mut (u32, Keys) = &mut requests[number];
-            request.extend(pass, [position]);
-            (number as u32, request.len() as u32 - 1)
-        };
-        let picks = keys.iter().zip((self.route)(keys)).map(pick).collect();
-        (requests, picks)
-    }
-}
-
-impl<F: Fn(&Keys) -> Vec<(u32, u64)> + Send + Sync + 'static> Indexed for Routed<F> {
-    fn gather(&self, keys: Keys) -> Result<Rows> {
-        let (requests, picks) = self.requests(&keys);
-        let gather = |(input, request): (u32, Keys)| {
-            Ok(self.alike.check(self.inputs[input as usize].gather(request)?))
-        };
-        let mut parts: Vec<_> = requests.into_iter().map(gather).collect::<Result<_>>()?;
-        if parts.len() == 1 {
-            Ok(parts.remove(0))
-        } else {
-            Rows::assemble(&parts.iter().collect::<Vec<_>>(), &picks)
-        }
-    }
-
-    fn announce(&self, keys: Keys) -> Result<()> {
-        self.requests(&keys)
-            .0
-            .into_iter()
-            .try_for_each(|(input, request)| self.inputs[input as usize].announce(request))
-    }
 }
 
 struct Concatenate {
@@ -164,9 +59,15 @@ impl Op for Concatenate {
 
     fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
         let (inputs, number) = (site.inputs(), Restart::number(from, 0)? as usize);
+        // The inputs that are over have no marks, so what they skipped is recorded here.
+        let tolerant = site.node.all().into_iter().filter(|node| node.op_as::<IgnoreErrors>().is_some());
+        let skips: Vec<_> = tolerant.map(|node| site.env.run.skips_of(node)).collect();
+        for (count, saved) in skips.iter().zip(from.iter().flat_map(|from| from.numbers.iter().skip(1))) {
+            count.store(*saved, Relaxed);
+        }
         let current =
             inputs.get(number).ok_or_else(Restart::malformed)?.open(pass, &Restart::input(from, 0)?)?;
-        Ok(Box::new(InTurn { inputs, pass, number, current, alike: self.alike.clone() }))
+        Ok(Box::new(InTurn { inputs, pass, number, current, skips, alike: self.alike.clone() }))
     }
 }
 
@@ -175,6 +76,7 @@ struct InTurn {
     pass: Pass,
     number: usize,
     current: Cursor,
+    skips: Vec<Arc<AtomicU64>>,
     alike: Alike,
 }
 
@@ -189,6 +91,10 @@ impl Stream for InTurn {
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {
-        Restart::new(position, [self.number as u64], [self.current.mark()])
+        let numbers: Vec<_> = [self.number as u64]
+            .into_iter()
+            .chain(self.skips.iter().map(|count| count.load(Relaxed)))
+            .collect();
+        Restart::new(position, numbers, [self.current.mark()])
     }
 }

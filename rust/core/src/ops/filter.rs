@@ -28,10 +28,7 @@ pub(super) fn ask(
     let (good, _) = rows.share().split_faults();
     let mut answers = if good.is_empty() { Vec::new() } else { function.ask(good, answer)? }.into_iter();
     let answer = |row| match rows.locate(row) {
-        Ok(_) => answers
-            .next()
-            .expect("there is an answer for each row")
-            .map_err(|e| e.at_element(stage, start + row as u64)),
+        Ok(_) => answers.next().unwrap_or(Ok(0)).map_err(|e| e.at_element(stage, start + row as u64)),
         Err(error) => Err(error.clone()),
     };
     Ok((0..rows.len()).map(answer).collect())
@@ -85,8 +82,9 @@ impl Stream for Filtered {
             return Ok(None);
         };
         let (mut kept, mut faults) = (Vec::new(), Vec::new());
+        let wanted = if self.filter.stops { Answer::TruthUntilFalse } else { Answer::Truth };
         for (row, answer) in
-            ask(&*self.filter.predicate, &rows, Answer::Truth, &self.label, start)?.into_iter().enumerate()
+            ask(&*self.filter.predicate, &rows, wanted, &self.label, start)?.into_iter().enumerate()
         {
             match answer {
                 Ok(0) if self.filter.stops => {

@@ -12,6 +12,8 @@ use crate::plan::Dataset;
 pub enum Answer {
     /// True or false, as 1 or 0.
     Truth,
+    /// The same, but there is no call after the first false.
+    TruthUntilFalse,
     Integer,
 }
 

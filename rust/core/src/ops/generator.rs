@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Elements, Generator};
 use crate::data::{Collector, Placement, Schema};
 use crate::order::{Pass, hash};
-use crate::plan::{Chunk, Dataset, Effort, Length, Node, Op, Options, Restart, Site, Stream, Traits};
+use crate::plan::{Chunk, Dataset, Effort, Lane, Length, Node, Op, Options, Restart, Site, Stream, Traits};
 use crate::{Error, Result};
 
 pub fn from_generator(generator: Arc<dyn Generator>, mut options: Options) -> Result<Dataset> {
@@ -50,6 +50,10 @@ impl Op for FromGenerator {
 
     fn schema(&self, node: &Node, effort: Effort) -> Result<Option<Schema>> {
         Site::learnt_schema(node, effort, &self.schema)
+    }
+
+    fn lane(&self, _site: &Site, inputs: Lane) -> Lane {
+        Lane { bound: true, live: true, ..inputs }
     }
 
     fn stream(&self, site: &Site, _pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {

@@ -22,7 +22,7 @@ pub fn ignore_errors(input: Dataset, max_errors: Option<i64>, options: Options) 
     Node::new(IgnoreErrors { limit: limit.transpose()? }, vec![input], options)
 }
 
-struct IgnoreErrors {
+pub(super) struct IgnoreErrors {
     limit: Option<u64>,
 }
 

@@ -1,12 +1,14 @@
 //! `interleave` and `flat_map`, which is `interleave` with a cycle of one.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::concatenate::Alike;
+use super::turns::Alike;
 use super::{AUTOTUNE, Function};
 use crate::Result;
 use crate::data::{Rows, Schema};
+use crate::exec::{self, Ring};
 use crate::order::Pass;
 use crate::plan::{
     Chunk, Dataset, Effort, Held, Length, Mark, Node, Op, Options, Queue, Randomness, Restart, Site, Stream,
@@ -24,7 +26,7 @@ pub fn flat_map(input: Dataset, function: Arc<dyn Function>, options: Options) -
         function,
         cycle: 1,
         block: usize::MAX,
-        parallel: false,
+        threads: None,
         alike: Alike::default(),
     };
     Node::new(op, vec![input], options)
@@ -42,9 +44,9 @@ pub fn interleave(
         .filter(|length| *length != AUTOTUNE)
         .map_or(Ok(DEFAULT_CYCLE), |n| super::size("cycle_length", n))?;
     let block = super::size("block_length", block_length.unwrap_or(1))?;
-    let parallel = super::map::thread_count(num_parallel_calls)?.is_some();
+    let threads = super::map::thread_count(num_parallel_calls)?;
     Node::new(
-        Interleave { kind: "interleave", function, cycle, block, parallel, alike: Alike::default() },
+        Interleave { kind: "interleave", function, cycle, block, threads, alike: Alike::default() },
         vec![input],
         options,
     )
@@ -56,8 +58,8 @@ struct Interleave {
     function: Arc<dyn Function>,
     cycle: usize,
     block: usize,
-    /// Whether the open datasets are made ahead, each on its own thread.
-    parallel: bool,
+    /// With threads, that many datasets are opened ahead, and each open one is made ahead on a thread of its own.
+    threads: Option<usize>,
     alike: Alike,
 }
 
@@ -100,9 +102,11 @@ impl Op for Interleave {
     fn stream(&self, site: &Site, pass: Pass, from: Option<&Restart>) -> Result<Box<dyn Stream>> {
         let number = |index| Restart::number(from, index);
         let mut stream = Interleaved {
-            op: self.clone(),
-            site: site.clone(),
-            pass,
+            opener: Arc::new(Opener { op: self.clone(), site: site.clone(), pass }),
+            opening: self.threads.filter(|_| !site.env.inline).map(|threads| {
+                Ring::new(&site.env.pool.clone().unwrap_or_else(|| site.private_pool(threads)), threads)
+            }),
+            upcoming: VecDeque::new(),
             outer: site.input().queue(pass, &Restart::input(from, 0)?)?,
             slots: Vec::new(),
             open: 0,
@@ -114,7 +118,7 @@ impl Op for Interleave {
         while stream.outer.position() < number(0)? {
             let element = stream.outer.pop()?.ok_or_else(Restart::malformed)?;
             if let Some(slot) = tickets.iter().position(|ticket| *ticket == element.position() + 1) {
-                stream.slots[slot] = Some(stream.open(element, &Restart::input(from, 1 + slot)?)?);
+                stream.slots[slot] = Some(stream.opener.open(element, &Restart::input(from, 1 + slot)?)?);
                 stream.open += 1;
             }
         }
@@ -130,10 +134,11 @@ struct Slot {
 }
 
 struct Interleaved {
-    op: Interleave,
-    site: Site,
-    pass: Pass,
+    opener: Arc<Opener>,
     outer: Queue,
+    opening: Option<Ring<Result<Slot>>>,
+    /// The marks of the elements whose datasets are in `opening`.
+    upcoming: VecDeque<Mark>,
     slots: Vec<Option<Slot>>,
     open: usize,
     turn: usize,
@@ -141,22 +146,50 @@ struct Interleaved {
     given: usize,
 }
 
-impl Interleaved {
+struct Opener {
+    op: Interleave,
+    site: Site,
+    pass: Pass,
+}
+
+impl Opener {
     fn open(&self, element: Held, mark: &Mark) -> Result<Slot> {
         let (origin, label) = (element.mark(), self.site.node.label());
         element.locate().map_err(Clone::clone)?;
         let made = self.op.function.dataset(Held::collect(&[element])?);
         let (mut dataset, _owner) = made.map_err(|error| error.at_element(label, origin.position))?;
-        if self.op.parallel {
+        if self.op.threads.is_some() {
             dataset = super::prefetch(dataset, AUTOTUNE, Options::default())?;
         }
         let site = self.site.nest(dataset, origin.position)?;
         site.prepare()?;
         Ok(Slot { rows: site.queue(self.pass, mark)?, origin, _owner })
     }
+}
+
+impl Interleaved {
+    /// The next element's dataset, or its error.
+    fn open_next(&mut self) -> Result<Option<Result<Slot>>> {
+        let Some(opening) = &mut self.opening else {
+            return Ok(self.outer.pop()?.map(|element| self.opener.open(element, &Mark::default())));
+        };
+        while self.upcoming.len() <= self.opener.op.threads.unwrap_or(0)
+            && let Some(element) = self.outer.pop()?
+        {
+            self.upcoming.push_back(element.mark());
+            let opener = self.opener.clone();
+            opening.push(move || {
+                let meter = opener.site.env.run.meter(&opener.site.node);
+                let opened = meter.measure(|| opener.open(element, &Mark::default()));
+                Ok(opened.and_then(|mut slot| slot.rows.fill(1).map(|_| slot)))
+            })?;
+        }
+        self.upcoming.pop_front();
+        opening.pop()
+    }
 
     fn next_turn(&mut self) {
-        (self.turn, self.given) = ((self.turn + 1) % self.op.cycle, 0);
+        (self.turn, self.given) = ((self.turn + 1) % self.opener.op.cycle, 0);
     }
 }
 
@@ -175,12 +208,12 @@ impl Stream for Interleaved {
                 };
                 chosen.push(row);
                 self.given += 1;
-                if self.given >= self.op.block {
+                if self.given >= self.opener.op.block {
                     self.next_turn();
                 }
-            } else if let Some(element) = self.outer.pop()? {
-                crate::exec::check()?;
-                match self.open(element, &Mark::default()) {
+            } else if let Some(opened) = self.open_next()? {
+                exec::check()?;
+                match opened {
                     Ok(slot) => (self.slots[self.turn], self.open) = (Some(slot), self.open + 1),
                     Err(error) if error.is_in_order() => faults.push((chosen.len() + faults.len(), error)),
                     Err(error) => return Err(error),
@@ -193,15 +226,16 @@ impl Stream for Interleaved {
                 self.next_turn();
             }
         }
-        let rows: Rows = self.op.alike.check(Held::collect(&chosen)?).with_faults(faults);
+        let rows: Rows = self.opener.op.alike.check(Held::collect(&chosen)?).with_faults(faults);
         Ok((!rows.is_empty()).then_some(rows))
     }
 
     fn restart(&self, position: u64) -> Option<Arc<Restart>> {
         let oldest =
             self.slots.iter().flatten().map(|slot| &slot.origin).min_by_key(|origin| origin.position);
-        let mut numbers = vec![self.outer.position(), self.turn as u64, self.given as u64];
-        let mut marks = vec![oldest.cloned().unwrap_or_else(|| self.outer.mark())];
+        let unopened = self.upcoming.front().cloned().unwrap_or_else(|| self.outer.mark());
+        let mut numbers = vec![unopened.position, self.turn as u64, self.given as u64];
+        let mut marks = vec![oldest.cloned().unwrap_or(unopened)];
         for slot in &self.slots {
             numbers.push(slot.as_ref().map_or(VACANT, |slot| slot.origin.position + 1));
             marks.push(slot.as_ref().map(|slot| slot.rows.mark()).unwrap_or_default());

@@ -18,6 +18,7 @@ mod map;
 mod native;
 mod pack;
 mod range;
+mod ranks;
 mod repeat;
 mod sample;
 mod share;
@@ -26,6 +27,7 @@ mod slice;
 mod split;
 mod threads;
 mod token_batches;
+mod turns;
 mod unbatch;
 mod window;
 mod zip;
@@ -37,7 +39,7 @@ pub use bucket::{BucketOptions, bucket_by_sequence_length};
 pub use cache::{build_cache, cache, load, save};
 pub use choose::choose_from_datasets;
 pub use concatenate::concatenate;
-pub use distribute::{RankFinder, Ranks, check_dealable, distribute};
+pub use distribute::distribute;
 pub use enumerate::enumerate;
 pub use filter::{filter, take_while};
 pub use function::{Answer, Elements, Function, Generator};
@@ -48,6 +50,7 @@ pub use map::{MapOptions, from_sequence, map};
 pub use native::map_native;
 pub use pack::pack;
 pub use range::{counter, random, range};
+pub use ranks::{RankFinder, Ranks, check_dealable};
 pub use repeat::{Repeat, repeat};
 pub use sample::sample_from_datasets;
 pub use shuffle::shuffle;
@@ -63,6 +66,11 @@ use crate::Result;
 
 /// tf.data's request to choose a number.
 pub const AUTOTUNE: i64 = -1;
+
+/// For `Op::arguments`: an option's text if it is set.
+fn flag(set: bool, text: &str) -> &str {
+    if set { text } else { "" }
+}
 
 fn positive(name: &str, value: i64) -> Result<u64> {
     u64::try_from(value)

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::concatenate::{Alike, Routed, common_schema};
+use super::flag;
+use super::turns::{Alike, Routed, common_schema};
 use crate::Result;
 use crate::data::Schema;
 use crate::order::{Mixture, Pass, hash};
@@ -67,7 +68,6 @@ impl Op for Sample {
     }
 
     fn arguments(&self) -> String {
-        let flag = |set, text| if set { text } else { "" };
         let flags = [
             flag(self.stop_on_empty, ", stop_on_empty_dataset=True"),
             flag(!self.rerandomize, ", same each pass"),

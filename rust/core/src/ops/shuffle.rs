@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::Result;
 use crate::data::Rows;
+use crate::exec::Pace;
 use crate::order::{Keys, Pass, Permutation, Windows};
 use crate::plan::{
     Access, Chunk, Cursor, Dataset, Effort, Env, Indexed, Length, Mark, Node, Op, Options, Randomness,
@@ -127,14 +128,11 @@ struct Windowed {
 impl Windowed {
     fn refill(&mut self) -> Result<()> {
         (self.start, self.window, self.used) = (self.input.mark(), Rows::default(), 0);
-        let (mut parts, mut missing, mut pace) = (Vec::new(), self.size, crate::exec::Pace::new(false));
-        while missing > 0 {
-            crate::exec::check()?;
-            let want = missing.min(pace.rows() as u64) as usize;
-            let (rows, time) = crate::exec::timed(|| self.input.next(want));
-            let Some(rows) = rows? else { break };
+        let (mut parts, mut missing, mut pace) = (Vec::new(), self.size, Pace::new(false));
+        while missing > 0
+            && let Some(rows) = self.input.next_paced(&mut pace, missing)?
+        {
             rows.check_alive()?;
-            pace.observe(rows.len(), time, rows.bytes());
             missing -= rows.len() as u64;
             // Rows that a filter has thinned out would otherwise pin the chunks that they came from.
             parts.push(rows.compacted()?);

@@ -103,7 +103,7 @@ impl Op for Slice {
     }
 
     fn traits(&self) -> Traits {
-        Traits { keeps_steps: self.is_take(), ..Traits::default() }
+        Traits { keeps_steps: self.is_take(), shards: self.kind == "shard", ..Traits::default() }
     }
 
     fn arguments(&self) -> String {

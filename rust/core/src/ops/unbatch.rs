@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::data::{Rows, Schema, stack};
-use crate::exec::{self, Pace};
+use crate::exec::Pace;
 use crate::order::Pass;
 use crate::plan::{
     Chunk, Cursor, Dataset, Effort, Leftover, Length, Node, Op, Options, Python, Restart, Site, Stream,
@@ -105,11 +105,8 @@ impl Stream for Unbatched {
         if self.rows.is_empty() {
             self.restart = Restart::new(self.made, [], [self.input.mark()]);
             let start = self.input.position();
-            let (made, time) = exec::timed(|| {
-                Ok(self.input.next(self.pace.rows())?.map(|b| (self.take_apart(&b, start), b.len())))
-            });
-            let Some((rows, batches)) = made? else { return Ok(None) };
-            self.pace.observe(batches, time, rows.bytes());
+            let Some(batches) = self.input.next_paced(&mut self.pace, u64::MAX)? else { return Ok(None) };
+            let rows = self.take_apart(&batches, start);
             self.made += rows.len() as u64;
             self.rows.set(rows);
         }

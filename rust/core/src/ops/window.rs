@@ -24,7 +24,7 @@ pub fn sliding_window(
 }
 
 #[derive(Clone, Copy)]
-struct Window {
+pub(super) struct Window {
     size: u64,
     shift: u64,
     stride: u64,

@@ -30,6 +30,9 @@ pub struct Ahead {
     ring: Option<Ring<Made>>,
     /// Whether this thread may do the work too.
     native: bool,
+    live: bool,
+    /// The most elements that one job makes.
+    most: usize,
     root: bool,
     prefetched: usize,
     pace: Pace,
@@ -51,6 +54,8 @@ impl Ahead {
             source: Arc::new(Mutex::new(Source::Unopened(site.clone(), pass, mark.clone()))),
             ring,
             native,
+            live: lane.live,
+            most: usize::MAX,
             root: site.is_root(),
             prefetched: site.prefetched(),
             pace: Pace::new(lane.python != Python::Never),
@@ -66,7 +71,7 @@ impl Ahead {
     }
 
     fn job(&self) -> impl FnOnce() -> Result<Made> + use<> {
-        let (source, want, deliver) = (self.source.clone(), self.pace.rows(), self.root);
+        let (source, want, deliver) = (self.source.clone(), self.pace.rows().min(self.most), self.root);
         move || {
             // Only one job runs at a time, so the source can be taken out of its lock.
             let taken = std::mem::replace(&mut *lock(&source), Source::Broken);
@@ -89,7 +94,8 @@ impl Ahead {
         let Some(mut ring) = self.ring.take() else { return Ok(()) };
         if !self.native || self.pace.is_settled() {
             let ahead = self.prefetched.max(if self.root { 0 } else { 2 * want });
-            (ring.len()..self.pace.depth(1, ahead)).try_for_each(|_| ring.push(self.job()))?;
+            (ring.len()..self.pace.depth(1, ahead).max(ahead.div_ceil(self.most).min(Pace::MOST_TASKS)))
+                .try_for_each(|_| ring.push(self.job()))?;
         }
         self.ring = Some(ring);
         Ok(())
@@ -99,6 +105,10 @@ impl Ahead {
 impl Stream for Ahead {
     fn next(&mut self, want: usize) -> Chunk {
         if self.leftover.is_empty() {
+            // What a generator has yielded must not wait for more than the reader does.
+            if self.live {
+                self.most = if self.root { 1 } else { want.max(1) };
+            }
             self.top_up(want)?;
             let queued = self.ring.as_mut().map_or(Ok(None), Ring::pop)?;
             let made = queued.map_or_else(|| self.job()(), Ok)?;

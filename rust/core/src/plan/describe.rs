@@ -20,14 +20,18 @@ impl Node {
         format!("{}({})", self.op().kind(), self.op().arguments())
     }
 
+    fn named_call(&self) -> String {
+        self.call() + &self.options().name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default()
+    }
+
     fn significant(&self, enter: &dyn Fn(&Node) -> bool) -> impl Iterator<Item = &Node> {
         self.walk(enter).into_iter().filter(|node| !node.traits().transparent)
     }
 
     fn stage(&self, digest: String) -> StageDigest {
-        let functions = self.traits().python || self.op().kind() == "map";
+        let functions = self.traits().python || self.traits().per_element;
         let remarks = if functions { self.op().remarks(self) } else { String::new() };
-        StageDigest { stage: format!("{} {remarks}", self.call()).trim().into(), digest }
+        StageDigest { stage: format!("{} {remarks}", self.named_call()).trim().into(), digest }
     }
 
     /// The stages, without digests.
@@ -84,10 +88,9 @@ impl Node {
             Access::OnceBuilt => "stream until built",
             _ => "stream",
         };
-        let name = self.options().name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
         let facts = [length, access.into(), self.op().remarks(self)];
         let facts: Vec<_> = facts.into_iter().filter(|fact| !fact.is_empty()).collect();
-        lines.push((format!("{:indent$}{}{name}", "", self.call()), facts.join(", ")));
+        lines.push((format!("{:indent$}{}", "", self.named_call()), facts.join(", ")));
         Ok(())
     }
 }

@@ -20,6 +20,8 @@ pub struct Lane {
     pub pool: Option<Pool>,
     /// Something in it is worth doing ahead.
     pub heavy: bool,
+    /// It has a generator, whose next element may depend on what the loop does with this one.
+    pub live: bool,
 }
 
 impl Lane {
@@ -29,6 +31,7 @@ impl Lane {
             bound: self.bound || other.bound,
             pool: self.pool.or(other.pool),
             heavy: self.heavy || other.heavy,
+            live: self.live || other.live,
         }
     }
 }

@@ -31,4 +31,4 @@ pub use reader::Reader;
 pub use run::{Flush, Run};
 pub use site::{Env, Seed, Site};
 pub use stats::{Meter, StageStats, Stats};
-pub use stream::{Chunk, Cursor, Leftover, Stream, skip_by_reading};
+pub use stream::{Chunk, Cursor, Leftover, Stream, read_paced, skip_by_reading};

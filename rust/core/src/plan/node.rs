@@ -91,7 +91,7 @@ impl Node {
         let mut node = Self {
             label: format!("{}{name} (stage {depth})", op.kind()).into(),
             traits: op.traits(),
-            distributed: op.kind() == "distribute" || inputs.iter().any(|input| input.distributed),
+            distributed: op.traits().distributes || inputs.iter().any(|input| input.distributed),
             access: inputs.iter().map(|input| input.access).min().unwrap_or(Access::Random),
             length: OnceLock::new(),
             schema: OnceLock::new(),

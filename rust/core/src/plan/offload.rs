@@ -32,12 +32,17 @@ impl Indexed for Offload {
     fn gather(&self, keys: Keys) -> Result<Rows> {
         // Taken out, so that no lock is held while waiting.
         let announced = lock(&self.announced).take();
-        if let Some((mut ring, mut queued)) = announced
-            && queued.pop_front().is_some_and(|first| first == keys)
-        {
-            let rows = ring.pop()?.expect("there is a job for each announcement");
-            *lock(&self.announced) = Some((ring, queued));
-            return Ok(rows);
+        if let Some((mut ring, mut queued)) = announced {
+            let mut rows = None;
+            for _ in 0..queued.iter().position(|announced| *announced == keys).map_or(0, |found| found + 1) {
+                (_, rows) = (queued.pop_front(), ring.pop()?);
+            }
+            // Announcements that keep missing are dropped, before they pile up.
+            *lock(&self.announced) =
+                Some((ring, queued)).filter(|(_, queued)| rows.is_some() || queued.len() < 16);
+            if let Some(rows) = rows {
+                return Ok(rows);
+            }
         }
         match &self.pool {
             Some(pool) if !pool.is_current() && (pool.is_by_user() || !exec::is_native_only()) => {

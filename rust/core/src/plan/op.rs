@@ -79,6 +79,10 @@ pub struct Traits {
     pub heavy: bool,
     /// It writes one new element for each of its input's.
     pub per_element: bool,
+    /// It keeps this rank's batches.
+    pub distributes: bool,
+    /// Other processes read the rest of its input.
+    pub shards: bool,
     /// It makes batches.
     pub stacks: bool,
     /// It has no indexed form.
@@ -137,6 +141,11 @@ pub trait Op: Any + Send + Sync {
     /// Names the part of its input that it keeps, if other processes keep other parts.
     fn part(&self) -> Result<Option<String>> {
         Ok(None)
+    }
+
+    /// If it distributes: this rank, and the world size.
+    fn place(&self) -> Result<(u64, u64)> {
+        Ok((0, 1))
     }
 
     fn length(&self, node: &Node, effort: Effort) -> Result<Length> {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Cursor, Mark};
 use crate::data::{Cell, Rows};
-use crate::exec::{self, Pace};
+use crate::exec::Pace;
 use crate::{Error, Result};
 
 /// One row, and a hold on the chunk that it is in.
@@ -96,11 +96,8 @@ impl Queue {
     }
 
     fn read(&mut self) -> Result<bool> {
-        exec::check()?;
         let mark = self.input.mark();
-        let (rows, time) = exec::timed(|| self.input.next(self.pace.rows()));
-        let Some(rows) = rows? else { return Ok(false) };
-        self.pace.observe(rows.len(), time, rows.bytes());
+        let Some(rows) = self.input.next_paced(&mut self.pace, u64::MAX)? else { return Ok(false) };
         self.available += rows.len();
         self.chunks.push_back(Arc::new((rows, mark)));
         Ok(true)

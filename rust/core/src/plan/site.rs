@@ -133,7 +133,7 @@ impl Site {
     pub fn lane(&self) -> Lane {
         let traits = self.node.traits();
         let python = if traits.python { Python::Always } else { Python::Never };
-        let own = Lane { python, bound: false, pool: None, heavy: traits.heavy };
+        let own = Lane { python, heavy: traits.heavy, ..Lane::default() };
         let usual = self.children().map(|child| child.lane()).fold(own, Lane::join);
         let mut lane = self.node.op().lane(self, usual);
         if self.env.pool.is_some() {

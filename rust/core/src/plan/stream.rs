@@ -28,14 +28,18 @@ pub trait Stream: Send {
     fn restart(&self, position: u64) -> Option<Arc<Restart>>;
 }
 
+pub fn read_paced(pace: &mut Pace, most: u64, next: impl FnOnce(usize) -> Chunk) -> Chunk {
+    exec::check()?;
+    let (rows, time) = exec::timed(|| next(most.min(pace.rows() as u64) as usize));
+    Ok(rows?.inspect(|rows| pace.observe(rows.len(), time, rows.bytes())))
+}
+
 pub fn skip_by_reading(stream: &mut (impl Stream + ?Sized), count: u64) -> Result<u64> {
     let (mut skipped, mut pace) = (0, Pace::new(true));
-    while skipped < count {
-        exec::check()?;
-        let (rows, time) = exec::timed(|| stream.next((count - skipped).min(pace.rows() as u64) as usize));
-        let Some(rows) = rows? else { break };
+    while skipped < count
+        && let Some(rows) = read_paced(&mut pace, count - skipped, |want| stream.next(want))?
+    {
         rows.check_alive()?;
-        pace.observe(rows.len(), time, rows.bytes());
         skipped += rows.len() as u64;
     }
     Ok(skipped)
@@ -72,6 +76,11 @@ impl Cursor {
     pub fn next_rationed(&mut self, want: usize) -> Chunk {
         let rows = self.next(want.min(self.ration.rows()))?;
         Ok(rows.inspect(|rows| self.ration.observe(rows.len(), rows.bytes())))
+    }
+
+    /// At most `most` rows: as many as `pace` allows, which learns from them.
+    pub fn next_paced(&mut self, pace: &mut Pace, most: u64) -> Chunk {
+        read_paced(pace, most, |want| self.next(want))
     }
 
     /// Between one and `want` rows.

@@ -37,7 +37,7 @@ fn spine(dataset: &Dataset) -> Option<Vec<&Dataset>> {
             return None;
         }
         repeated |= repeats;
-        spine.push(node.input());
+        spine.push(node.inputs().first()?);
     }
 }
 

@@ -157,7 +157,7 @@ impl Iterator {
     fn begin(&mut self, epochs: Vec<u64>, plan: Dataset, mark: Mark, delivered: u64) {
         let dataset = &self.progress.dataset;
         // One rank's look at its first batch must not put it an epoch ahead of the others.
-        let shared = dataset.all().iter().any(|node| ["shard", "distribute"].contains(&node.op().kind()));
+        let shared = dataset.all().iter().any(|node| node.traits().shards || node.traits().distributes);
         self.until_advance = self.epoch.is_none().then_some(if shared { 2 } else { 1 });
         let (run, shift) = (Run::new(dataset, &epochs), delivered.wrapping_sub(mark.position) as i64);
         (self.cursor, self.ready, self.raised) = (None, Ready::default(), false);

@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 
 use super::elastic::{self, Elastic};
 use crate::Result;
-use crate::ops::Batch;
 use crate::order::hash;
 use crate::plan::{Access, Dataset, Effort, Mark, Node, Restart};
 use crate::process::lock;
@@ -45,16 +44,12 @@ fn describe(dataset: &Dataset) -> Result<(String, String, String)> {
     }
     let mut layout: Vec<_> =
         batch.iter().map(|batch| batch.signature(None).pop().unwrap_or_default()).collect();
-    for node in dataset.all().into_iter().filter(|node| node.op().kind() == "distribute") {
-        // Where access is random, one rank's position is every rank's.
-        let place = node.op().part()?.unwrap_or_default().replace('-', " ");
-        let any_rank = node.access() == Access::Random
-            && node.op_as::<Batch>().is_some()
-            && dataset.access() == Access::Random;
-        layout.push(if any_rank {
-            place.rsplit(' ').next().map(|ranks| format!("{ranks} ranks")).unwrap_or_default()
-        } else {
-            place
+    for node in dataset.all().into_iter().filter(|node| node.traits().distributes) {
+        layout.push(match node.op().place()? {
+            (_, 1) => "one rank".into(),
+            // Where access is random, one rank's position is every rank's.
+            (_, world_size) if dataset.access() == Access::Random => format!("{world_size} ranks"),
+            (rank, world_size) => format!("rank {rank} of {world_size}"),
         });
     }
     Ok((hash::digest(stages.join("\n").as_bytes()), outline, layout.join(", ")))

@@ -232,7 +232,11 @@ impl Column {
 
     /// Whether anybody can see these cells but the column's holder.
     fn is_shared(&self) -> bool {
-        !matches!(&self.keep, Keep::Written(buffers) if buffers.iter().all(|b| Arc::strong_count(b) == 1))
+        let alone =
+            matches!(&self.keep, Keep::Written(buffers) if buffers.iter().all(|b| Arc::strong_count(b) == 1));
+        // The reads of a thread that has just let go must come before our holder's writes.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        !alone
     }
 
     /// Whether the cells can be given away as they are: unshared, aligned, and pinning little else.

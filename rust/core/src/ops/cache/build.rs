@@ -117,11 +117,8 @@ impl Builder {
         let numbers = Arc::new(numbers);
         let mut input = self.site.input().open_listed(numbers.clone())?;
         loop {
-            exec::check()?;
             let start = input.position() as usize;
-            let (rows, time) = exec::timed(|| input.next(pace.rows()));
-            let Some(rows) = rows? else { return Ok(()) };
-            pace.observe(rows.len(), time, rows.bytes());
+            let Some(rows) = input.next_paced(pace, u64::MAX)? else { return Ok(()) };
             let done: Vec<_> = rows.good_rows().map(|row| numbers[start + row]).collect();
             let (good, faults) = rows.split_faults();
             // The gaps that a shuffled pass has left are too many to get a segment each.

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::Keeper;
 use super::indexed::Stored;
 use crate::cache::Store;
-use crate::exec::{self, Pace};
+use crate::exec::Pace;
 use crate::host::{self, Level};
 use crate::order::{Pass, hash};
-use crate::plan::{Chunk, Cursor, Effort, Mark, Restart, Site, Stream};
+use crate::plan::{Chunk, Cursor, Effort, Mark, Restart, Site, Stream, read_paced, skip_by_reading};
 use crate::{Kind, Result};
 
 /// Stored with the rows, so that the input can go on after them.
@@ -165,13 +165,13 @@ impl Stream for Filling {
         }
         // Whoever reads this has seen only stored rows so far, and may ask for far too many.
         let gap = if self.storing { self.store().stretch(start).1 - start } else { u64::MAX };
-        let (rows, time) = exec::timed(|| self.compute(gap.min(want.min(self.pace.rows()) as u64) as usize));
-        rows.inspect(|rows| rows.iter().for_each(|rows| self.pace.observe(rows.len(), time, rows.bytes())))
+        let mut pace = self.pace.clone();
+        read_paced(&mut pace, gap.min(want as u64), |want| self.compute(want)).inspect(|_| self.pace = pace)
     }
 
     fn skip(&mut self, count: u64) -> Result<u64> {
         let passed = self.pass_stored(count);
-        Ok(passed + crate::plan::skip_by_reading(self, count - passed)?)
+        Ok(passed + skip_by_reading(self, count - passed)?)
     }
 
     /// It needs only a position. The input's mark is for a cache downstream, whose rows it proves.
