@@ -20,6 +20,7 @@ pub struct Pace {
 }
 
 impl Pace {
+    pub const HUGE: usize = 6 << 20;
     pub const MOST_TASKS: usize = 1024;
 
     /// Starts at one element. Python gets longer tasks, to take the GIL less often, but fewer elements,
@@ -59,6 +60,11 @@ impl Pace {
         self.row_time > Duration::from_millis(2)
     }
 
+    /// Whether one element is so large, and so quickly made, that all threads should copy it together.
+    pub fn is_huge(&self) -> bool {
+        self.row_bytes >= Self::HUGE && !self.is_slow()
+    }
+
     /// Every column adds to a task's fixed cost, so wide elements get longer tasks.
     pub fn allow_for(&mut self, columns: usize) {
         self.target = self.target.max(Duration::from_micros(10) * columns.min(500) as u32);
@@ -85,7 +91,7 @@ impl Pace {
     pub fn depth(&self, width: usize, elements: usize) -> usize {
         let affordable = AHEAD_BYTES / (self.rows * self.row_bytes).max(1);
         // Huge batches are copied by all threads at once, so a few of them keep the pool busy.
-        let least = if self.row_bytes > AHEAD_BYTES && !self.is_slow() { 2 } else { width + 1 };
+        let least = if self.is_huge() { 2 } else { width + 1 };
         affordable.clamp(least, 4 * width).max(elements.div_ceil(self.rows)).min(Self::MOST_TASKS.max(least))
     }
 }

@@ -84,6 +84,10 @@ impl<T: Send + 'static> Ring<T> {
         lock(&self.0.state).consumer_helps = helps;
     }
 
+    pub fn set_width(&mut self, width: usize) {
+        lock(&self.0.state).width = width;
+    }
+
     /// How many jobs have been pushed and not popped.
     pub fn len(&self) -> usize {
         let state = lock(&self.0.state);

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use crate::Result;
 use crate::data::stack::{Padding, Stacker};
 use crate::data::{Placement, Rows, Schema};
-use crate::exec::Pool;
+use crate::exec::{Pace, Pool};
 use crate::plan::{Python, Site};
 
 /// Turns the user's `padded_shapes` and `padding_values` into one rule per leaf. How they are meant
@@ -75,8 +75,8 @@ impl Batcher {
                 }
             }
             // Unless a function holds them up, the other threads are making other batches.
-            None if site.lane().python == Python::Never => 16 << 20,
-            None => 1 << 20,
+            None if site.lane().python == Python::Never => Pace::HUGE,
+            None => 4 << 20,
         };
         Ok(Self {
             padder,

@@ -40,6 +40,8 @@ pub struct Reader {
     pace: Pace,
     leftover: Leftover,
     prefetched: usize,
+    /// Whether its work is more than copying, which is all that threads can share within one element.
+    computes: bool,
     /// Until the first result has set the schema, no later one may race it.
     learning: bool,
     misses_seen: u64,
@@ -53,6 +55,11 @@ impl Reader {
         Self {
             pace: Pace::new(lane.python != Python::Never),
             prefetched: site.prefetched(),
+            computes: site
+                .node
+                .walk(&|node| !node.traits().freezes_input)
+                .iter()
+                .any(|node| node.traits().per_element),
             learning: lane.python != Python::Never && !matches!(site.node.schema(Effort::Known), Ok(Some(_))),
             site: site.clone(),
             source,
@@ -115,6 +122,7 @@ impl Reader {
         };
         let mut ring = self.ring.take().unwrap_or_else(|| Ring::new(&pool, pool.size()));
         ring.set_consumer_helps(mode == Mode::Native && !self.pace.is_slow());
+        ring.set_width(if self.pace.is_huge() && !self.computes { 1 } else { pool.size() });
         let depth = if self.learning { 1 } else { self.pace.depth(pool.size(), ahead) };
         while self.asked.len() < depth && !self.unasked.is_empty() {
             let positions = self.ask(self.pace.rows());

@@ -74,7 +74,7 @@ fn each<const FROM: usize, const TO: usize>(
 }
 
 /// The usual target gets the widest vectors that the processor has.
-#[multiversion(targets("x86_64+avx2+f16c"))]
+#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2+f16c"))]
 pub(super) fn to_float32(from: DType, input: &[u8], out: &mut [u8]) {
     macro_rules! run {
         ($decode:expr) => {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use multiversion::multiversion;
+
 use super::{Step, cast};
 use crate::Result;
 use crate::data::{Cell, Class, DType, Shape, Spec};
@@ -36,6 +38,11 @@ fn labels(dtype: DType, input: Cell, mut each: impl FnMut(&[[u8; 8]])) {
     }
 }
 
+#[multiversion(targets("x86_64+avx512f", "x86_64+avx2"))]
+fn largest_of(labels: &[[u8; 8]]) -> u64 {
+    labels.iter().fold(0, |largest, label| u64::from_ne_bytes(*label).max(largest))
+}
+
 impl Step for OneHot {
     fn describe(&self) -> String {
         format!("one_hot({}, {})", self.depth, self.dtype)
@@ -50,9 +57,7 @@ impl Step for OneHot {
 
     fn shape(&self, dtype: DType, input: Cell) -> Result<Shape> {
         let mut largest = 0;
-        labels(dtype, input, |block| {
-            largest = block.iter().fold(largest, |largest, label| u64::from_ne_bytes(*label).max(largest))
-        });
+        labels(dtype, input, |block| largest = largest_of(block).max(largest));
         if largest >= self.depth as u64 {
             let label = largest as i64;
             fail!(
