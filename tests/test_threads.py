@@ -221,3 +221,11 @@ def test_a_parallel_interleave_opens_its_datasets_side_by_side():
         return D.range(x, x + 1)
 
     assert read(D.range(16).interleave(opened, 4, num_parallel_calls=4)) == list(range(16))
+
+
+def test_two_pools_can_fill_one_cache_that_needs_one_of_them():
+    inner, outer = fl.ThreadPool(1), fl.ThreadPool(4)
+    for _ in range(30):
+        cached = D.range(40).map(abs).map(abs).with_thread_pool(inner).cache()
+        pairs = D.zip(cached, cached.shuffle().filter(lambda x: True).with_thread_pool(outer))
+        assert sorted(second for _, second in read(pairs)) == list(range(40))

@@ -10,6 +10,6 @@ mod share;
 pub(crate) use job::{TICK, is_native_only, native_only, waiting};
 pub use job::{cancelled, check, excuse, idle, is_contended, sleep, timed};
 pub use pace::Pace;
-pub use pool::{Pool, usable_cores};
+pub use pool::{Awaiting, Pool, usable_cores};
 pub use ration::Ration;
 pub use ring::Ring;

@@ -35,8 +35,8 @@ struct Threads {
     rayon: Mutex<Option<Arc<ThreadPool>>>,
     /// Rayon prefers a thread's own jobs, which would let one iterator starve another. This is fair.
     queue: Arc<Mutex<VecDeque<Job>>>,
-    /// For each of its threads that is blocked, the pool that it waits for.
-    awaited: Mutex<Vec<Pool>>,
+    /// For each of its threads that is blocked, the pool that it waits for; `None` if that could be any.
+    awaited: Mutex<Vec<Option<Pool>>>,
 }
 
 /// The cores that this process may use, shared out among the ranks on its machine.
@@ -150,38 +150,36 @@ impl Pool {
     pub(super) fn has_queued_jobs(&self) -> bool {
         !lock(&self.threads().queue).is_empty()
     }
-
-    /// Notes, until the result is dropped, that this thread is blocked on this pool's work.
-    pub(super) fn await_from_here(&self) -> Option<Awaiting> {
-        let waiter = Self::current()?;
-        lock(&waiter.threads().awaited).push(self.clone());
-        Some(Awaiting { waiter, awaited: self.clone() })
-    }
 }
 
-pub(super) struct Awaiting {
+/// Notes, for as long as it lives, that this pool thread is blocked.
+pub struct Awaiting {
     waiter: Pool,
-    awaited: Pool,
+    awaited: Option<Pool>,
 }
 
 impl Awaiting {
-    /// Whether the awaited pool has no thread to spare, because it waits in turn for the waiter's.
-    pub fn is_circular(&self) -> bool {
-        let mut reached = lock(&self.awaited.threads().awaited).clone();
-        if reached.len() < self.awaited.size() {
-            return false;
-        }
+    /// On a pool's work, or without one, on whichever thread has what it needs.
+    pub fn begin(awaited: Option<&Pool>) -> Option<Self> {
+        let waiter = Pool::current()?;
+        lock(&waiter.threads().awaited).push(awaited.cloned());
+        Some(Self { waiter, awaited: awaited.cloned() })
+    }
+
+    /// Whether the awaited pool has no thread to spare, because it may wait in turn for the waiter's.
+    pub(super) fn is_circular(&self) -> bool {
+        let awaited_by = |pool: &Pool| lock(&pool.threads().awaited).clone();
+        let all_blocked = |pool: &&Pool| awaited_by(pool).len() >= pool.size();
+        let mut reached = self.awaited.as_ref().filter(all_blocked).map(awaited_by).unwrap_or_default();
         let mut next = 0;
         while let Some(pool) = reached.get(next).cloned() {
-            let further = lock(&pool.threads().awaited).clone();
-            for pool in further {
-                if !reached.contains(&pool) {
-                    reached.push(pool);
-                }
-            }
+            let Some(pool) = pool.filter(|pool| *pool != self.waiter) else { return true };
+            let further: Vec<_> =
+                awaited_by(&pool).into_iter().filter(|pool| !reached.contains(pool)).collect();
+            reached.extend(further);
             next += 1;
         }
-        reached.contains(&self.waiter)
+        false
     }
 }
 

@@ -145,7 +145,7 @@ impl<T: Send + 'static> Ring<T> {
                 let seen = shared.finishes.load(Ordering::Acquire);
                 drop(state);
                 spun = !job::waiting(|| spin_while(|| shared.finishes.load(Ordering::Acquire) == seen));
-                awaiting = awaiting.or_else(|| shared.pool.await_from_here());
+                awaiting = awaiting.or_else(|| Awaiting::begin(Some(&shared.pool)));
             } else {
                 state.consumer_sleeps = true;
                 let mut state = job::waiting(|| wait(&shared.finished, state, TICK));

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Keeper;
 use crate::cache::{Readahead, Store};
 use crate::data::{Rows, Schema};
-use crate::exec::Pace;
+use crate::exec::{Awaiting, Pace};
 use crate::order::{Keys, Pass};
 use crate::plan::{Effort, Indexed, Python, Site};
 use crate::process::{lock, wait};
@@ -162,8 +162,11 @@ impl Indexed for Lazy {
         self.site.env.run.count_cache_miss();
         store.refresh_if_due()?;
         let (mut parts, mut fresh) = (Vec::new(), FxHashMap::default());
+        let mut awaiting = None;
         while !missing.is_empty() {
             let claim = self.keeper.state().computing.claim(&missing);
+            // Whoever has the rows may need this very pool to finish them.
+            awaiting = if claim.1.is_empty() { awaiting.or_else(|| Awaiting::begin(None)) } else { None };
             // Another thread may have stored them just before the claim.
             let mine = store.missing(claim.1.iter().copied());
             if mine == wanted {
