@@ -174,7 +174,7 @@ impl Mapped {
     }
 
     /// Where some consecutive records are. Their bytes are not checked yet.
-    #[inline]
+    #[inline(always)]
     pub fn extent(&self, records: Range<u64>) -> Result<Range<usize>> {
         let start = |record: u64| match self.trailer.record_size {
             UNEVEN => self.word(self.offsets + 8 * record as usize),
@@ -202,13 +202,17 @@ impl Mapped {
         failure.map_or(Ok(()), Err)
     }
 
-    /// In a table: a record, as a number.
-    #[inline]
-    pub fn entry_of_table(&self, row: u64) -> Result<u64> {
-        if self.trailer.record_size != 8 || row >= self.trailer.rows {
+    /// In a table: some records, as numbers.
+    pub fn look_up(&self, rows: &[u64]) -> Result<Vec<u64>> {
+        if self.trailer.record_size != 8 || rows.iter().any(|row| *row >= self.trailer.rows) {
             return Err(damaged(&self.path, "it lacks a row"));
         }
-        self.word(8 * row as usize)
+        if self.unchecked.load(Relaxed) > 0 {
+            rows.iter().try_for_each(|&row| self.word(8 * row as usize).map(drop))?;
+        }
+        // A loop of nothing but loads lets their cache misses overlap.
+        let words = self.map.as_chunks().0;
+        Ok(rows.iter().map(|&row| u64::from_le_bytes(words[row as usize])).collect())
     }
 
     /// In a mixed segment: which row each record is.

@@ -54,8 +54,7 @@ impl Shelf {
         let Some(table) = &self.table else {
             return Ok(rows.iter().map(|&row| self.locator.get(row)).collect());
         };
-        let table = table.mapped()?;
-        rows.iter().map(|&row| table.entry_of_table(row)).collect()
+        table.mapped()?.look_up(rows)
     }
 
     pub fn read(&self, schema: &Schema, locations: &[Location]) -> Result<Rows> {

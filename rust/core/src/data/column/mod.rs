@@ -135,7 +135,7 @@ impl Column {
         self.extents.rank()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn cell(&self, row: usize) -> Cell<'_> {
         assert!(row < self.len());
         // SAFETY: the row exists, so its bytes are in memory that `keep` holds.
