@@ -62,6 +62,7 @@ impl Form {
         })
     }
 
+    /// The recursion is in `build_container`, so that a leaf costs no call.
     #[inline]
     pub fn build<'py>(
         &self,

@@ -83,6 +83,10 @@ impl Pool {
         DEFAULT.get(|_| Ok(Self::with(usable_cores()?, "feedline", false))).clone()
     }
 
+    pub fn or_default(pool: Option<&Self>) -> Result<Self> {
+        pool.cloned().map_or_else(Self::default_pool, Ok)
+    }
+
     fn with(size: usize, name: &str, by_user: bool) -> Self {
         Self(Arc::new(Inner { size, name: name.into(), by_user, threads: PerProcess::new() }))
     }

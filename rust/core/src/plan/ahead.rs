@@ -46,7 +46,7 @@ impl Ahead {
     pub fn new(site: &Site, lane: Lane, elsewhere: bool, pass: Pass, mark: &Mark) -> Result<Self> {
         let native = lane.pool.is_none();
         let mut ring = match elsewhere {
-            true => Some(Ring::new(&lane.pool.map_or_else(Pool::default_pool, Ok)?, 1)),
+            true => Some(Ring::new(&Pool::or_default(lane.pool.as_ref())?, 1)),
             false => None,
         };
         ring.iter_mut().for_each(|ring| ring.set_consumer_helps(native));

@@ -57,7 +57,7 @@ impl Indexed for Offload {
     }
 
     fn announce(&self, keys: Keys) -> Result<()> {
-        let pool = self.pool.clone().map_or_else(Pool::default_pool, Ok)?;
+        let pool = Pool::or_default(self.pool.as_ref())?;
         let mut announced = lock(&self.announced);
         let (ring, queued) = announced.get_or_insert_with(|| {
             let mut ring = Ring::new(&pool, pool.size());

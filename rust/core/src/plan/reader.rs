@@ -116,10 +116,7 @@ impl Reader {
         if mode == Mode::Inline {
             return self.announce();
         }
-        let pool = match &self.lane.pool {
-            Some(pool) if mode == Mode::Pooled => pool.clone(),
-            _ => Pool::default_pool()?,
-        };
+        let pool = Pool::or_default(self.lane.pool.as_ref().filter(|_| mode == Mode::Pooled))?;
         let mut ring = self.ring.take().unwrap_or_else(|| Ring::new(&pool, pool.size()));
         ring.set_consumer_helps(mode == Mode::Native && !self.pace.is_slow());
         ring.set_width(if self.pace.is_huge() && !self.computes { 1 } else { pool.size() });

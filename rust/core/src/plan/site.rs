@@ -144,7 +144,7 @@ impl Site {
 
     /// The pool for this stage's native work.
     pub fn pool(&self) -> Result<Pool> {
-        self.env.pool.clone().map_or_else(Pool::default_pool, Ok)
+        Pool::or_default(self.env.pool.as_ref())
     }
 
     /// Threads of this stage's own, which end with the iterator.
